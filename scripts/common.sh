@@ -1,0 +1,114 @@
+# shellcheck shell=bash
+# What the scripts share: where things are, installing what is missing, and building. Source it.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/toolq
+venv=$cache/venv
+PATH=$PATH:/usr/sbin:/sbin
+mkdir -p "$cache"
+
+# The prefix for a command that needs root.
+as_root=()
+[ "$(id -u)" = 0 ] || as_root=(sudo)
+
+say() {
+    printf '==> %s\n' "$*" >&2
+}
+
+die() {
+    printf '%s: %s\n' "${0##*/}" "$*" >&2
+    exit 1
+}
+
+have() {
+    command -v "$1" >/dev/null
+}
+
+# quietly COMMAND...: shows the command's output only if it fails.
+quietly() {
+    local output
+    output=$("$@" 2>&1) && return
+    printf '%s\n' "$output" >&2
+    return 1
+}
+
+# locked NAME COMMAND...: runs the command while no other script holds the lock of that name.
+locked() {
+    local name=$1
+    shift
+    (flock 9 && "$@" 9>&-) 9>"$cache/$name.lock"
+}
+
+# need_packages PACKAGE...: installs those that are missing, and never removes one to make room.
+need_packages() {
+    local package missing=()
+    for package; do
+        [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
+    done
+    [ ${#missing[@]} != 0 ] || return 0
+    have apt-get || die "this is not Debian or Ubuntu; it needs the equivalents of: ${missing[*]}"
+    say "Installing ${missing[*]}"
+    # One unreachable third-party source fails the update, and need not stop the install.
+    quietly "${as_root[@]}" apt-get update || true
+    quietly "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install --yes --no-install-recommends --no-remove -o DPkg::Lock::Timeout=300 "${missing[@]}" ||
+        die "could not install ${missing[*]}"
+}
+
+# need_command COMMAND PACKAGE...: leaves a command that came from elsewhere as it is.
+need_command() {
+    have "$1" || need_packages "${@:2}"
+}
+
+need_build_tools() {
+    need_packages build-essential autoconf automake pkg-config musl-tools libuv1-dev libcurl4-openssl-dev \
+        libhiredis-dev libcjson-dev libarchive-dev libssl-dev uthash-dev check
+}
+
+need_redis() {
+    need_command redis-server redis-server
+    need_command redis-cli redis-tools
+}
+
+# All that scripts/engine and scripts/image use.
+need_docker() {
+    need_command dockerd docker.io
+    need_command docker docker-cli # a package of its own since Debian 13
+    need_command ip iproute2
+    need_command iptables iptables
+    if grep -qs Y /sys/module/apparmor/parameters/enabled; then
+        need_command apparmor_parser apparmor
+    fi
+}
+
+need_image_tools() {
+    need_packages mmdebstrap busybox-static
+}
+
+install_python_tools() {
+    cmp -s "$root/scripts/requirements.txt" "$venv/requirements.txt" && "$venv/bin/python" -c '' && return
+    say "Installing the Python tools in $venv"
+    need_packages python3 python3-venv
+    python3 -m venv --clear "$venv" &&
+        quietly "$venv/bin/pip" install --requirement "$root/scripts/requirements.txt" &&
+        cp "$root/scripts/requirements.txt" "$venv/"
+}
+
+need_python_tools() {
+    locked venv install_python_tools || die "could not install the Python tools"
+}
+
+# build DIR [CONFIGURE_OPTION...]: leaves DIR/toolq. Configures again only when the options change.
+build() {
+    local dir=$1
+    shift
+    say "Building in ${dir#"$root"/}"
+    [ -x "$root/configure" ] || (cd "$root" && quietly ./autogen.sh) || die "autogen.sh failed"
+    mkdir -p "$dir"
+    if [ ! -f "$dir/Makefile" ] || [ "$(cat "$dir/options" 2>/dev/null)" != "$*" ]; then
+        rm -f "$dir/options"
+        (cd "$dir" && quietly "$root/configure" "$@" && quietly make clean) || die "configure failed"
+        printf '%s\n' "$*" >"$dir/options"
+    fi
+    quietly make -C "$dir" -j"$(nproc)" || die "the build failed"
+}

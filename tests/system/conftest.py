@@ -1,0 +1,82 @@
+"""The fixtures of the system tests. docs/testing.md describes them."""
+
+import contextlib
+import copy
+
+import pytest
+
+from harness import PYTHON_IMAGE, Engine, Proxy, RedisServer, Toolq
+
+# The fixtures that `broker` stands for in turn. Each has queue(**settings) and client(**names).
+BROKERS = ["redis"]
+
+
+@pytest.fixture(scope="session")
+def engine():
+    with Engine() as shared:
+        yield shared
+
+
+@pytest.fixture
+def own_engine():
+    with Engine() as own:
+        yield own
+
+
+@pytest.fixture
+def redis(tmp_path):
+    with RedisServer(tmp_path / "redis") as server:
+        yield server
+
+
+@pytest.fixture(params=BROKERS)
+def broker(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def client(broker):
+    return broker.client()
+
+
+@pytest.fixture
+def proxy():
+    with contextlib.ExitStack() as proxies:
+        yield lambda server: proxies.enter_context(Proxy(server.address))
+
+
+@pytest.fixture
+def toolq(tmp_path):
+    return Toolq(tmp_path)
+
+
+@pytest.fixture
+def worker(request, toolq, broker, proxy):
+    """Starts workers. Depending on the servers, and on `proxy`, makes the workers stop before those do."""
+    default_engine = request.getfixturevalue(
+        "own_engine" if "own_engine" in request.fixturenames else "engine"
+    )
+
+    def start(config=None, *, options=None, queue=None, env=None, engine=default_engine, wait=True):
+        config = copy.deepcopy(config or {})
+        config.setdefault("queues", [broker.queue(**queue or {})])
+        policy = config.setdefault("policy", {})
+        policy.setdefault("rules", {"*": {"name": "docker", "options": options or {}}})
+        policy.setdefault("defaults", {}).setdefault("image", PYTHON_IMAGE)
+        started = workers.enter_context(toolq.serve(config, env, engine))
+        if wait:
+            started.wait_ready()
+        return started
+
+    with contextlib.ExitStack() as workers:
+        yield start
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """Shows the workers' logs under a failure."""
+    report = yield
+    if report.failed and (directory := item.funcargs.get("tmp_path")):
+        for path in sorted(directory.glob("toolq-*.log")):
+            report.sections.append((path.name, path.read_text(errors="replace")[-8000:]))
+    return report

@@ -1,0 +1,28 @@
+"""Real servers and the real binary, for the system tests and the benchmarks. See docs/testing.md."""
+
+from .client import Client, Result, shell
+from .engine import BUSYBOX_IMAGE, PYTHON_IMAGE, Engine, EngineError
+from .paths import BINARY, ROOT
+from .process import free_port, wait_for
+from .product import Toolq, Worker
+from .proxy import Proxy
+from .redis_broker import RedisClient, RedisServer
+
+__all__ = [
+    "BINARY",
+    "BUSYBOX_IMAGE",
+    "PYTHON_IMAGE",
+    "ROOT",
+    "Client",
+    "Engine",
+    "EngineError",
+    "Proxy",
+    "RedisClient",
+    "RedisServer",
+    "Result",
+    "Toolq",
+    "Worker",
+    "free_port",
+    "shell",
+    "wait_for",
+]

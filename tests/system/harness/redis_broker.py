@@ -1,0 +1,109 @@
+"""A private Redis, and a caller that uses its streams."""
+
+import redis
+
+from .client import Client
+from .process import PATIENCE, Process, free_port
+
+
+class RedisServer:
+    """As a context manager: a running server on loopback. `db` is a redis-py connection to it."""
+
+    def __init__(self, directory, *arguments):
+        directory.mkdir(parents=True, exist_ok=True)
+        self.directory = directory
+        self.arguments = arguments
+        self.process = None
+        self.use_port(free_port())
+
+    def use_port(self, port):
+        self.port = port
+        self.address = ("127.0.0.1", port)
+        self.url = f"redis://127.0.0.1:{port}/0"
+        self.db = redis.Redis(*self.address, socket_timeout=PATIENCE)
+
+    def __enter__(self):
+        # Another process can take the port between the choice and the bind.
+        while True:
+            try:
+                self.start()
+                return self
+            except AssertionError:
+                if "Address already in use" not in self.process.log:
+                    raise
+                self.use_port(free_port())
+
+    def __exit__(self, *_):
+        self.db.close()
+        self.process.kill()
+
+    def start(self):
+        argv = ["redis-server", "--bind", "127.0.0.1", "--port", self.port, "--dir", self.directory]
+        argv += ["--save", "86400 1"]  # a save point makes it save when it stops
+        self.process = Process([*argv, *self.arguments], self.directory / "log")
+        self.process.wait_until(lambda: "Ready to accept" in self.process.log, "Redis to start")
+
+    def stop(self):
+        """Saves the data, for the next start, and stops."""
+        self.process.stop()
+        self.db.connection_pool.disconnect()
+
+    def restart(self, keep_data=True):
+        self.stop()
+        if not keep_data:
+            (self.directory / "dump.rdb").unlink()
+        self.start()
+
+    def pause(self):
+        """Leaves the connections open, and silent."""
+        self.process.pause()
+
+    def resume(self):
+        self.process.resume()
+
+    def queue(self, **settings):
+        """This broker's entry for a config's `queues`."""
+        return {"url": self.url} | settings
+
+    def client(self, **names):
+        return RedisClient(self.db, **names)
+
+
+class RedisClient(Client):
+    def __init__(
+        self, db, requests="toolq:requests", replies="toolq:replies", dead="toolq:dead", group="toolq"
+    ):
+        super().__init__()
+        self.db = db
+        self.request_stream = requests
+        self.reply_stream = replies
+        self.dead_stream = dead
+        self.group = group
+        self.last_id = "0"
+
+    def publish(self, requests):
+        pipeline = self.db.pipeline(transaction=False)
+        for payload, fields in requests:
+            pipeline.xadd(self.request_stream, fields | {"envelope": payload})
+        pipeline.execute()
+
+    def collect(self, wait):
+        replies = []
+        for _, entries in self.db.xread({self.reply_stream: self.last_id}, block=int(wait * 1000) or None):
+            self.last_id = entries[-1][0]
+            replies += [(f[b"job_id"].decode(), f[b"result"]) for _, f in entries if b"result" in f]
+        return replies
+
+    def dead(self):
+        """The dead letters, each a dict of field names to bytes."""
+        entries = self.db.xrange(self.dead_stream)
+        return [{name.decode(): value for name, value in fields.items()} for _, fields in entries]
+
+    def pending(self):
+        """The requests that workers have taken and not settled, as XPENDING describes them."""
+        try:
+            return self.db.xpending_range(self.request_stream, self.group, "-", "+", 1_000_000)
+        except redis.ResponseError as error:
+            if "NOGROUP" not in str(error):
+                raise
+            return []
