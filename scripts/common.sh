@@ -60,6 +60,13 @@ need_command() {
     have "$1" || need_packages "${@:2}"
 }
 
+# Asks for a password now, if sudo wants one, and keeps it valid for the engines that start while this script runs.
+need_root() {
+    [ "$(id -u)" != 0 ] || return 0
+    sudo true || die "a private Docker engine needs root, and sudo refused"
+    while kill -0 $$ && sudo --non-interactive true; do sleep 60; done </dev/null >/dev/null 2>&1 &
+}
+
 need_build_tools() {
     need_packages build-essential autoconf automake pkg-config musl-tools libuv1-dev libcurl4-openssl-dev \
         libhiredis-dev libcjson-dev libarchive-dev libssl-dev uthash-dev check

@@ -31,7 +31,7 @@ class Result(dict):
 
 
 class Client(abc.ABC):
-    """A transport supplies publish and collect. An envelope is a dict, or text or bytes to send as they are."""
+    """A transport supplies publish and collect. An envelope is a dict, or raw text or bytes."""
 
     def __init__(self):
         self.received = {}  # job id: every Result seen for it, in order
