@@ -1,0 +1,1 @@
+"""toolq beside its baselines. Start it with bench/run."""

@@ -1,0 +1,83 @@
+"""The servers that scenarios share, and toolq's side of each comparison."""
+
+import contextlib
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness import PYTHON_IMAGE, Engine, RedisServer, Toolq, Worker, wait_for
+
+from .timing import Timing
+
+CORES = len(os.sched_getaffinity(0))
+COMMAND = "echo hi"
+OUTPUT = "hi\n"
+
+# Values of nano_cpus. A bare spawn has no quota, so a container that is compared with one has none either.
+NO_QUOTA = 0
+DEFAULT_QUOTA = 500_000_000
+
+
+@dataclass(frozen=True)
+class Lab:
+    engine: Engine
+    redis: RedisServer
+    toolq: Toolq
+    rounds: int
+    quick: bool
+
+    def count(self, full: int) -> int:
+        return max(full // 100, min(full, 3)) if self.quick else full
+
+    def in_turns(self, **sides: Callable[[], Timing]) -> dict[str, Timing]:
+        """Runs every side once in each round, so that noise falls on all alike, and returns their medians."""
+        rounds = [{name: side() for name, side in sides.items()} for _ in range(self.rounds)]
+        return {name: Timing.median([timings[name] for timings in rounds]) for name in sides}
+
+    def config(self, options: dict[str, Any]) -> dict[str, Any]:
+        rule = {"name": "docker", "options": {"image": PYTHON_IMAGE} | options}
+        return {"queues": [self.redis.queue()], "policy": {"rules": {"builtin": rule}}}
+
+    @contextlib.contextmanager
+    def worker(self, **options: Any) -> Iterator[Worker]:
+        """A worker with these docker options. It leaves nothing to slow the next measurement."""
+        with self.toolq.serve(self.config(options), engine=self.engine) as worker:
+            worker.wait_ready()
+            yield worker
+        wait_for(lambda: not worker.containers())
+        self.redis.db.flushall()
+
+    def shell(
+        self, *, calls: int, warmup: int, at_once: int = 1, pause_ms: int = 0, **options: Any
+    ) -> Timing:
+        """Times COMMAND through a new worker with these docker options. Every call must succeed."""
+        load = {
+            "calls": self.count(calls),
+            "warmup": self.count(warmup),
+            "concurrency": at_once,
+            "pause-ms": pause_ms,
+            "expect": OUTPUT,
+        }
+        flags = [f"--{name}={value}" for name, value in load.items()]
+        with self.worker(**options):
+            done = self.toolq(
+                "bench", "--json", *flags, "--", COMMAND, config=self.config(options), timeout=600
+            )
+        if done.returncode != 0:
+            raise RuntimeError(f"toolq bench failed:\n{done.stdout}{done.stderr}")
+        report = json.loads(done.stdout)
+        return Timing(report["calls_per_second"], report["latency_ms"]["p50"], report["latency_ms"]["p99"])
+
+
+@contextlib.contextmanager
+def open_lab(rounds: int, quick: bool) -> Iterator[Lab]:
+    with (
+        tempfile.TemporaryDirectory(prefix="toolq-bench-") as directory,
+        Engine() as engine,
+        RedisServer(Path(directory) / "redis") as redis,
+    ):
+        yield Lab(engine, redis, Toolq(Path(directory)), rounds, quick)

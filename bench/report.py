@@ -1,0 +1,69 @@
+"""Rows of figures, and the Markdown table that shows them."""
+
+import math
+import platform
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from .lab import CORES, Lab
+
+
+@dataclass(frozen=True)
+class Row:
+    """The ratio is figure / baseline. A row with no target is for information."""
+
+    work: str
+    unit: str
+    figure: float
+    baseline_name: str
+    baseline: float
+    ratio_at_most: float | None = None
+    ratio_at_least: float | None = None
+    figure_under: float | None = None
+
+    @property
+    def ratio(self) -> float:
+        return self.figure / self.baseline
+
+    def verdict(self) -> tuple[str, str]:
+        if self.ratio_at_most is not None:
+            target, met = f"at most {times(self.ratio_at_most)}", self.ratio <= self.ratio_at_most
+        elif self.ratio_at_least is not None:
+            target, met = f"at least {times(self.ratio_at_least)}", self.ratio >= self.ratio_at_least
+        elif self.figure_under is not None:
+            target, met = f"under {self.figure_under:g} {self.unit}", self.figure < self.figure_under
+        else:
+            return "", ""
+        return target, "met" if met else "missed"
+
+    def cells(self) -> list[str]:
+        figure, baseline = (f"{rounded(value)} {self.unit}" for value in (self.figure, self.baseline))
+        return [self.work, figure, f"{self.baseline_name}: {baseline}", times(self.ratio), *self.verdict()]
+
+
+def rounded(value: float) -> str:
+    """To three significant digits, or a whole number."""
+    return f"{value:,.{max(0, 2 - math.floor(math.log10(value)))}f}"
+
+
+def times(ratio: float) -> str:
+    return f"1/{rounded(1 / ratio)}" if ratio < 0.2 else f"{rounded(ratio)}x"
+
+
+def table(rows: list[Row]) -> str:
+    lines = [["Work", "toolq", "Baseline", "Ratio", "Target", "Result"], *(row.cells() for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+
+def describe_machine(lab: Lab) -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    engine = lab.engine.request("GET", "/info")
+    method = "A quick run: too few calls to quote." if lab.quick else f"Medians of {lab.rounds} rounds."
+    return (
+        f"{CORES} cores of {model[1] if model else platform.machine()}, Linux {platform.release()}, "
+        f"Docker {engine['ServerVersion']} on cgroup v{engine['CgroupVersion']}, "
+        f"Redis {lab.redis.db.info()['redis_version']}. {method}"
+    )

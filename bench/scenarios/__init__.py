@@ -1,0 +1,16 @@
+"""A scenario is a function that yields rows. Its docstring is its line in --help."""
+
+from collections.abc import Callable, Iterator
+
+from ..lab import Lab
+from ..report import Row
+from . import ephemeral, memory, shell
+
+SCENARIOS: dict[str, Callable[[Lab], Iterator[Row]]] = {
+    "latency": shell.latency,
+    "rate": shell.rate,
+    "quota": shell.quota,
+    "spare": ephemeral.spare,
+    "ephemeral": ephemeral.sustained,
+    "memory": memory.backlog,
+}

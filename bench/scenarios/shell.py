@@ -1,0 +1,62 @@
+"""`shell` in containers that are used again."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from ..baselines import bare_spawn, engine_exec
+from ..lab import CORES, DEFAULT_QUOTA, NO_QUOTA, Lab
+from ..report import Row
+from ..timing import fastest
+
+MODES = ("warm", "clean")
+SATURATING = 16 * CORES  # calls at once
+
+
+def latency(lab: Lab) -> Iterator[Row]:
+    """One call at a time, beside a bare spawn and an engine exec"""
+    shell = partial(lab.shell, calls=3000, warmup=1000, nano_cpus=NO_QUOTA)
+    timings = lab.in_turns(
+        spawn=partial(bare_spawn, lab, 3000),
+        warm=partial(shell, mode="warm"),
+        clean=partial(shell, mode="clean"),
+        exec=partial(engine_exec, lab, 50, NO_QUOTA),
+    )
+    spawn = timings["spawn"]
+    for mode in MODES:
+        work, toolq = f"`shell`, `{mode}`", timings[mode]
+        yield Row(f"{work}, p50", "ms", toolq.p50, "bare spawn", spawn.p50, ratio_at_most=2)
+        yield Row(f"{work}, p50", "ms", toolq.p50, "engine exec", timings["exec"].p50, ratio_at_most=1 / 35)
+        yield Row(f"{work}, p99", "ms", toolq.p99, "bare spawn", spawn.p99)
+
+
+def rate(lab: Lab) -> Iterator[Row]:
+    """Saturated, beside bare spawns on all cores"""
+    shell = partial(lab.shell, calls=10_000, warmup=4000, at_once=SATURATING, nano_cpus=NO_QUOTA)
+    timings = lab.in_turns(
+        spawn=lambda: fastest(bare_spawn(lab, 5000, CORES), bare_spawn(lab, 5000, 4 * CORES)),
+        warm=partial(shell, mode="warm"),
+        clean=partial(shell, mode="clean"),
+    )
+    for mode in MODES:
+        work = f"`shell`, `{mode}`, saturated"
+        yield Row(work, "/s", timings[mode].rate, "bare spawn", timings["spawn"].rate, ratio_at_least=0.5)
+
+
+def quota(lab: Lab) -> Iterator[Row]:
+    """The same under the default quota of half a CPU, beside an engine exec"""
+    single = partial(lab.shell, calls=1000, warmup=300, nano_cpus=DEFAULT_QUOTA)
+    saturated = partial(lab.shell, calls=4000, warmup=2000, at_once=SATURATING, nano_cpus=DEFAULT_QUOTA)
+    timings = lab.in_turns(
+        exec=partial(engine_exec, lab, 50, DEFAULT_QUOTA),
+        warm=partial(single, mode="warm"),
+        clean=partial(single, mode="clean"),
+        exec_saturated=partial(engine_exec, lab, 100, DEFAULT_QUOTA, 2 * CORES),
+        warm_saturated=partial(saturated, mode="warm"),
+        clean_saturated=partial(saturated, mode="clean"),
+    )
+    for mode in MODES:
+        work = f"`shell`, `{mode}`, default quota"
+        yield Row(f"{work}, p50", "ms", timings[mode].p50, "engine exec", timings["exec"].p50)
+        yield Row(f"{work}, p99", "ms", timings[mode].p99, "engine exec", timings["exec"].p99)
+        toolq, baseline = timings[f"{mode}_saturated"], timings["exec_saturated"]
+        yield Row(f"{work}, saturated", "/s", toolq.rate, "engine exec", baseline.rate)
