@@ -1,0 +1,31 @@
+# One non-recursive build. Each folder lists its own sources in a local.am.
+
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/src -I$(srcdir) $(DEPS_CFLAGS)
+AM_CFLAGS = -std=gnu11 $(WARNING_CFLAGS) $(SANITIZER_CFLAGS)
+LDADD = libtoolq.a $(DEPS_LIBS) -lm
+
+bin_PROGRAMS = toolq
+toolq_SOURCES =
+
+# Everything but the commands, so that the unit tests can link it.
+noinst_LIBRARIES = libtoolq.a
+libtoolq_a_SOURCES =
+
+# Files that use libc alone, and are built into the guest as well.
+portable_sources =
+libtoolq_a_SOURCES += $(portable_sources)
+
+EXTRA_DIST = autogen.sh
+CLEANFILES =
+
+include src/base/local.am
+include src/wire/local.am
+include src/guest/local.am
+include src/net/local.am
+include src/config/local.am
+include queues/local.am
+include src/runtime/local.am
+include src/sandbox/local.am
+include src/worker/local.am
+include src/cli/local.am
+include tests/unit/local.am

@@ -1,0 +1,41 @@
+/* The caller's side of a queue: send requests, and receive their replies on a destination of its own.
+ *
+ * No event is called from inside an operation. Any event may call operations, close() included. */
+#pragma once
+
+#include "config/config.h"
+#include "net/net.h"
+
+struct client;
+
+struct client_events {
+    /* Requests sent from now on have their replies heard. */
+    void (*ready)(void *context);
+
+    /* The slices are valid during the call. A job can be answered more than once: keep the first. */
+    void (*reply)(void *context, struct slice job_id, struct slice result);
+
+    /* The broker refused, or stayed out of reach for too long. The owner should close the client. */
+    void (*failed)(void *context, const struct error *err);
+
+    void (*closed)(void *context);
+};
+
+struct client_ops {
+    /* Copies its arguments. Requests of one turn of the loop go out together. */
+    void (*send)(struct client *client, struct slice job_id, struct slice envelope);
+
+    /* Removes what the client made at the broker and calls `closed`, after which the client is gone. */
+    void (*close)(struct client *client);
+};
+
+struct client {
+    const struct client_ops *ops;
+
+    /* Set by the owner before the loop next turns. */
+    const struct client_events *events;
+    void *context;
+};
+
+/* Starts to connect. `config` must outlive the client. */
+struct client *client_open(struct net *net, const struct queue_config *config, struct error *err);

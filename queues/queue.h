@@ -1,0 +1,88 @@
+/* The worker's side of a queue. Dispatch does not know which kind it has.
+ *
+ * A delivery is the queue's hold on one request. It lasts from `taken` until `released`, which comes
+ * exactly once: after settle() has stored the reply, after hand_back(), or unasked, when the hold was
+ * lost to another worker. In between, the queue keeps the hold alive and rides out its broker's faults.
+ *
+ * No event is called from inside an operation. Any event may call operations. */
+#pragma once
+
+#include "base/buf.h"
+#include "config/config.h"
+#include "net/net.h"
+
+struct queue;
+
+/* The slices last until `released` returns. */
+struct delivery {
+    struct queue *queue;
+    struct slice envelope;    /* empty if the message has none */
+    struct slice job_id;      /* as given beside the envelope, or empty */
+    struct slice reply_to;    /* likewise */
+    struct slice position;    /* the broker's name for the message: the job id of last resort */
+    int64_t enqueued_wall_us; /* no earlier than the request was sent; 0 if unknown */
+    unsigned attempts;        /* runs begun before this delivery */
+    bool redelivered;         /* someone has held it before */
+    void *owner;              /* for the taker's use */
+};
+
+/* Borrowed for the call that takes it. */
+struct reply {
+    struct slice job_id;
+    struct slice destination; /* empty for the queue's `replies` */
+    struct slice result;
+    bool dead; /* also put a copy of the request in `dead` */
+};
+
+struct queue_events {
+    /* The queue has reached its broker for the first time, and is set up there. */
+    void (*ready)(void *context);
+
+    /* Waiting cannot help, as with a wrong password at start-up. The owner should close the queue. */
+    void (*failed)(void *context, const struct error *err);
+
+    void (*taken)(void *context, struct delivery *delivery);
+
+    /* The broker has recorded the attempt given to begin(), and the hold is still ours. */
+    void (*begun)(void *context, struct delivery *delivery);
+
+    void (*released)(void *context, struct delivery *delivery);
+    void (*closed)(void *context);
+};
+
+struct queue_ops {
+    /* How much more to take, from now on. Each `taken` uses up one call and its bytes, and 0 pauses. A read
+     * that is already under way may bring more than a later, smaller allowance. */
+    void (*allow)(struct queue *queue, size_t calls, size_t bytes);
+
+    /* Records that run number `attempt` starts, so that it counts even if this worker dies. Merely
+     * holding a request counts for nothing. `begun` follows, unless the delivery ends first. */
+    void (*begin)(struct delivery *delivery, unsigned attempt);
+
+    /* Stores the reply, and only with that acknowledges the request. */
+    void (*settle)(struct delivery *delivery, const struct reply *reply);
+
+    /* Lets any worker have the request at once, with `attempts` runs on its record. */
+    void (*hand_back)(struct delivery *delivery, unsigned attempts);
+
+    /* Stops taking, finishes storing what was settled or handed back, and calls `closed`, after which the
+     * queue is gone. If the broker does not answer within a few seconds, what is left is released as it is:
+     * its lease runs out. Every delivery must have been settled or handed back. */
+    void (*close)(struct queue *queue);
+};
+
+struct queue {
+    const struct queue_ops *ops;
+    const char *name;
+    const char *replies; /* what a `reply_to` must begin with; NULL if there is only one way back */
+    int64_t weight;
+    bool durable; /* what is handed back is kept, for this worker or another */
+
+    /* Set by the owner before the loop next turns. */
+    const struct queue_events *events;
+    void *context;
+};
+
+/* Starts to connect. `config` and `worker`, this worker's name, must outlive the queue. */
+struct queue *queue_open(struct net *net, const struct queue_config *config, const char *worker,
+                         struct error *err);

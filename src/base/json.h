@@ -1,0 +1,92 @@
+/* JSON as ranges of the original text, so that payloads cross the worker byte for byte.
+ *
+ * json_parse() validates a text once. Every other reading function takes a value that it returned,
+ * or a part of one, and trusts it. An empty slice stands for a value that is absent.
+ *
+ * The dialect is the one Python writes: NaN, Infinity and lone surrogate escapes are allowed. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/error.h"
+
+enum {
+    JSON_MAX_DEPTH = 256
+};
+
+/* Bits, so that a field can allow several. */
+enum json_type {
+    JSON_ABSENT = 0,
+    JSON_NULL = 1 << 0,
+    JSON_BOOL = 1 << 1,
+    JSON_NUMBER = 1 << 2,
+    JSON_STRING = 1 << 3,
+    JSON_ARRAY = 1 << 4,
+    JSON_OBJECT = 1 << 5,
+    JSON_ANY = (1 << 6) - 1,
+};
+
+/* Checks that `text` is one value in UTF-8, and gives its range without a BOM or outer white space.
+ * Fails with ERROR_INVALID and the line and column. The message quotes nothing from the text. */
+bool json_parse(struct slice text, struct slice *value, struct error *err);
+
+enum json_type json_type(struct slice value);
+
+/* Fails with ERROR_INVALID, as in "`name` must be a string, not a number", unless `value` has one of `types`.
+ */
+bool json_expect(struct slice value, unsigned types, struct slice name, struct error *err);
+
+/* Walks an object or array; anything else has no entries.
+ *
+ *     for (struct json_entry entry = json_entries(object); json_next(&entry);) */
+struct json_entry {
+    struct slice key; /* still quoted; absent in an array */
+    struct slice value;
+    struct slice rest;
+    bool has_keys;
+};
+
+struct json_entry json_entries(struct slice container);
+bool json_next(struct json_entry *entry);
+
+/* The last member of that name, which is the one Python keeps. */
+struct slice json_get(struct slice object, const char *name);
+
+struct json_field {
+    const char *name;
+    unsigned types;
+    struct slice *value; /* left absent if the member is missing or null */
+};
+
+enum json_others {
+    JSON_ALLOW_OTHERS,
+    JSON_REFUSE_OTHERS
+};
+
+/* Finds up to 64 members in one pass. Fails with ERROR_INVALID on a wrong type or a repeated name, but
+ * still fills in the fields that are right. */
+bool json_pick(struct slice object, const struct json_field *fields, size_t count, enum json_others others,
+               struct error *err);
+
+bool json_is_true(struct slice value);
+double json_number(struct slice number);
+bool json_string_is(struct slice value, const char *text);
+
+/* Appends the bytes that a string stands for. */
+void json_unquote(struct buf *out, struct slice string);
+
+/* A string as a C string to free(). Returns NULL if it holds NUL, or is not a string. */
+char *json_to_text(struct slice string);
+
+/* Appends `text` as a JSON string. Returns false if it had to put U+FFFD for bytes that are not UTF-8. */
+bool json_quote(struct buf *out, struct slice text);
+
+/* Appends `"name":` to an object being written, after a comma if one is due. `name` needs no escapes. */
+void json_key(struct buf *out, const char *name);
+
+/* Appends a comma, unless the object or array being written is still empty. */
+void json_comma(struct buf *out);
+
+/* Each appends one member. json_put_text() leaves out a NULL. */
+void json_put_text(struct buf *out, const char *name, const char *text);
+void json_put_number(struct buf *out, const char *name, int64_t number);
+void json_put_raw(struct buf *out, const char *name, struct slice value);

@@ -1,0 +1,22 @@
+/* The log: one line for each event, on standard error. Never give it a payload or a secret. */
+#pragma once
+
+#include "base/memory.h"
+
+enum log_level {
+    LOG_LEVEL_DEBUG,
+    LOG_LEVEL_INFO,
+    LOG_LEVEL_WARNING,
+    LOG_LEVEL_ERROR,
+};
+
+/* Drops what is below `level`, for the whole process. It starts at LOG_LEVEL_INFO. */
+void log_set_level(enum log_level level);
+
+/* Control characters are escaped, so callers' text cannot forge a line. */
+void log_write(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
+
+#define log_debug(...) log_write(LOG_LEVEL_DEBUG, __VA_ARGS__)
+#define log_info(...) log_write(LOG_LEVEL_INFO, __VA_ARGS__)
+#define log_warning(...) log_write(LOG_LEVEL_WARNING, __VA_ARGS__)
+#define log_error(...) log_write(LOG_LEVEL_ERROR, __VA_ARGS__)

@@ -1,0 +1,60 @@
+#include "base/utf8.h"
+
+int utf8_measure(struct slice text)
+{
+    const unsigned char *bytes = (const unsigned char *)text.data;
+    unsigned char lead = bytes[0];
+
+    if (lead < 0x80)
+        return 1;
+    if (lead < 0xC2 || lead > 0xF4)
+        return -1;
+
+    /* The second byte's range rules out overlong forms, surrogates and what is past U+10FFFF. */
+    int length = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
+    unsigned char lowest = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
+    unsigned char highest = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
+
+    for (int i = 1; i < length; i++, lowest = 0x80, highest = 0xBF)
+        if ((size_t)i >= text.size || bytes[i] < lowest || bytes[i] > highest)
+            return -i;
+    return length;
+}
+
+bool utf8_is_valid(struct slice text)
+{
+    for (size_t at = 0; at < text.size;) {
+        int length = (unsigned char)text.data[at] < 0x80 ? 1 : utf8_measure(slice_after(text, at));
+
+        if (length < 0)
+            return false;
+        at += (size_t)length;
+    }
+    return true;
+}
+
+void utf8_append(struct buf *out, uint32_t code_point)
+{
+    static const unsigned char lead_bits[] = {0x00, 0xC0, 0xE0, 0xF0};
+    int trailing = (code_point >= 0x80) + (code_point >= 0x800) + (code_point >= 0x10000);
+
+    buf_append_byte(out, (char)(lead_bits[trailing] | code_point >> (6 * trailing)));
+    while (trailing-- > 0)
+        buf_append_byte(out, (char)(0x80 | (code_point >> (6 * trailing) & 0x3F)));
+}
+
+void utf8_append_printable(struct buf *out, struct slice text)
+{
+    while (text.size > 0) {
+        const unsigned char *bytes = (const unsigned char *)text.data;
+        int length = utf8_measure(text);
+
+        if (length < 0 || bytes[0] < 0x20 || bytes[0] == 0x7F || (bytes[0] == 0xC2 && bytes[1] < 0xA0)) {
+            buf_printf(out, "\\x%02x", bytes[0]);
+            length = 1;
+        } else {
+            buf_append(out, slice_head(text, (size_t)length));
+        }
+        text = slice_after(text, (size_t)length);
+    }
+}

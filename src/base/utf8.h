@@ -1,0 +1,18 @@
+#pragma once
+
+#include "base/buf.h"
+
+#define UTF8_REPLACEMENT "\xEF\xBF\xBD"
+
+/* Looks at the character that starts `text`, which is not empty, and returns its length. If it is
+ * malformed, returns minus the number of bytes that one U+FFFD stands for. */
+int utf8_measure(struct slice text);
+
+bool utf8_is_valid(struct slice text);
+
+/* Appends a code point. A surrogate gets the three bytes that its number would have. */
+void utf8_append(struct buf *out, uint32_t code_point);
+
+/* Appends text that is safe to show on one line of a terminal or log: control characters and
+ * malformed bytes become \xNN. */
+void utf8_append_printable(struct buf *out, struct slice text);

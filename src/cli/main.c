@@ -1,0 +1,43 @@
+#include "cli/cli.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+
+static const struct command *const commands[] = {
+    NULL,
+};
+
+static void print_usage(FILE *out)
+{
+    fputs("Usage: toolq COMMAND [OPTION]...\n"
+          "Runs tool calls from a queue in sandboxes.\n\n",
+          out);
+    for (const struct command *const *command = commands; *command; command++)
+        fprintf(out, "  %-9s %s\n", (*command)->name, (*command)->summary);
+    fputs("\n`toolq COMMAND --help` describes a command, and `toolq --version` prints the version.\n", out);
+}
+
+int main(int argc, char **argv)
+{
+    const char *name = argc > 1 ? argv[1] : "";
+
+    /* A peer that hangs up is an error to handle, not a reason to die. */
+    signal(SIGPIPE, SIG_IGN);
+
+    for (const struct command *const *command = commands; *command; command++)
+        if (strcmp((*command)->name, name) == 0)
+            return (*command)->run(argc - 1, argv + 1);
+    if (strcmp(name, "--version") == 0) {
+        puts("toolq " PACKAGE_VERSION);
+        return CLI_OK;
+    }
+    if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0) {
+        print_usage(stdout);
+        return CLI_OK;
+    }
+    if (argc > 1)
+        fprintf(stderr, "toolq: unknown command `%s`\n\n", name);
+    print_usage(stderr);
+    return CLI_MISUSE;
+}

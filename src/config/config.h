@@ -1,0 +1,56 @@
+/* The configuration file, checked and with every default filled in. */
+#pragma once
+
+#include "config/policy.h"
+#include "net/stream.h"
+
+enum broker {
+    BROKER_REDIS
+};
+
+/* Where a Redis is, from its URL. Everything is owned by the config. */
+struct redis_address {
+    struct endpoint endpoint;
+    char *username; /* NULL for none */
+    char *password; /* NULL for none */
+    int database;
+};
+
+struct queue_config {
+    enum broker broker;
+    char *name; /* the URL without credentials, for logs and messages */
+    char *requests;
+    char *replies;
+    char *dead;
+    char *group;
+    int64_t weight;
+
+    struct redis_address redis;
+    double lease_seconds;
+    double reply_ttl_seconds;
+};
+
+struct config {
+    struct queue_config *queues;
+    size_t queue_count;
+    struct policy *policy;
+    int64_t concurrency;
+    int64_t max_containers;
+    double drain_seconds;
+    int64_t max_envelope_bytes;
+    int64_t max_result_bytes;
+};
+
+/* Reads `path`; if that is NULL, the file that TOOLQ_CONFIG names; and with neither, gives the defaults.
+ * Fails with ERROR_INVALID, naming the file and the key. */
+struct config *config_load(const char *path, struct error *err);
+
+/* Accepts NULL. */
+void config_free(struct config *config);
+
+static inline void config_free_at(struct config **config)
+{
+    config_free(*config);
+}
+
+#define AUTO_CONFIG CLEANUP(config_free_at)

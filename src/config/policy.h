@@ -1,0 +1,42 @@
+/* Which sandbox runs which call. A policy is immutable and counted, so a job keeps the one it was routed by.
+ */
+#pragma once
+
+#include "config/spec.h"
+#include "wire/builtin.h"
+#include "wire/envelope.h"
+
+struct policy;
+
+/* A rule, or an entry of `policy.executors`. */
+struct rule {
+    char *key;
+    size_t index; /* for policy_rule() */
+    struct spec *spec;
+    double timeout_seconds; /* the default and the cap; 0 for none */
+    int64_t max_attempts;
+    int64_t concurrency; /* 0 for no limit of its own */
+    struct strlist imports;
+    struct strlist allow_executors;
+};
+
+/* The rules are the policy's. `tool` is owned. */
+struct route {
+    char *tool;                /* the tool's name, or its import path if it has none */
+    const struct rule *rule;   /* the one that matched */
+    const struct rule *target; /* whose settings apply: `rule`, or the executor that the envelope asked for */
+    enum builtin builtin;
+};
+
+/* Fails with ERROR_NO_RULE or ERROR_FORBIDDEN, with `tool` set and `rule` too if one matched. Call
+ * route_free() either way. */
+bool policy_route(const struct policy *policy, const struct envelope *envelope, struct route *route,
+                  struct error *err);
+void route_free(struct route *route);
+
+/* The rules in written order, then the named executors. */
+size_t policy_rule_count(const struct policy *policy);
+const struct rule *policy_rule(const struct policy *policy, size_t index);
+
+struct policy *policy_ref(struct policy *policy);
+void policy_unref(struct policy *policy);

@@ -1,0 +1,60 @@
+/* How to make a sandbox: an executor and its options, with every default filled in. */
+#pragma once
+
+#include "base/encoding.h"
+#include "base/strlist.h"
+
+enum executor {
+    EXECUTOR_DOCKER,
+    EXECUTOR_LOCAL
+};
+enum mode {
+    MODE_WARM,
+    MODE_CLEAN,
+    MODE_EPHEMERAL
+};
+enum pull_policy {
+    PULL_MISSING,
+    PULL_ALWAYS,
+    PULL_NEVER
+};
+
+/* Immutable and counted: containers outlive the policy that asked for them. */
+struct spec {
+    unsigned references;
+    char digest[DIGEST_TEXT_SIZE]; /* equal for specs that can share containers */
+    enum executor executor;
+
+    /* For every executor. `local` is always MODE_WARM, with no spares. */
+    enum mode mode;
+    struct strlist env;            /* NAME=value */
+    struct strlist shell;          /* the words before a command string */
+    struct strlist worker_command; /* argv; empty for none */
+    double idle_ttl_seconds;
+    int64_t max_containers; /* at most the worker's */
+    int64_t spares;
+    int64_t calls_per_container; /* 1 unless MODE_WARM */
+    int64_t max_output_bytes;
+
+    /* For containers */
+    char *image;
+    enum pull_policy pull_policy;
+    char *docker_host; /* unix:// or tcp://; NULL for the machine's default */
+    char *network_mode;
+    char *user;
+    int64_t memory_bytes; /* 0 for no limit, as for the next two */
+    int64_t nano_cpus;
+    int64_t pids_limit;
+    bool read_only; /* always true for MODE_CLEAN */
+    struct strlist cap_drop;
+    struct strlist security_opt;
+    struct strlist volumes; /* source:/target:ro or source:/target:rw */
+    struct strlist labels;  /* name=value */
+    struct strlist tmpfs;   /* /target:options, where options may be empty */
+};
+
+struct spec *spec_ref(struct spec *spec);
+void spec_unref(struct spec *spec);
+
+const char *executor_name(enum executor executor);
+const char *mode_name(enum mode mode);

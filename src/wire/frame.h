@@ -1,0 +1,118 @@
+/* The protocol between the worker and the guest. Both come from one build and run on one kind of
+ * processor, so it has no versions and its structs travel as they lie in memory.
+ *
+ *     worker                                   guest
+ *                                          <-  HELLO
+ *     ARG ENV CWD STDIN FILE GLOB ... RUN  ->
+ *                                          <-  CREDIT
+ *     CANCEL                               ->
+ *                                          <-  OUTPUT BLOCK FILE FAULT ... EXIT
+ *                                          <-  READY, or RETIRE
+ *
+ * A call begins with its first frame and holds a slot until READY. The worker never has more calls
+ * than the guest has slots, and never uses an id twice. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/error.h"
+
+enum frame_type {
+    /* To the guest. A value marked (+) may span frames: see FRAME_MORE. */
+    FRAME_HEARTBEAT = 1, /* call 0; a guest that hears nothing for FRAME_SILENCE_SECONDS exits */
+    FRAME_ARG,           /* (+) the next word of argv */
+    FRAME_ENV,           /* (+) NAME=value, on top of the guest's environment; the last of a name wins */
+    FRAME_CWD,           /* where to run, absolute or from the call's directory */
+    FRAME_STDIN,         /* the next bytes of standard input; with none, it is empty */
+    FRAME_GLOB,          /* a pattern, from the call's directory, of files to send back */
+    FRAME_RUN,           /* struct frame_run; the request is complete. With no ARG, nothing is run */
+    FRAME_CANCEL,        /* TERM, then KILL after FRAME_KILL_GRACE_MS. May come before RUN, and then ends
+                            the request; or after EXIT, and then means nothing */
+
+    /* Either way */
+    FRAME_FILE,        /* a uint32_t mode, then a path from the call's directory */
+    FRAME_FILE_DATA,   /* the next bytes of that file */
+    FRAME_BLOCK_BEGIN, /* a result block starts, and replaces one that is unfinished. The guest sends back */
+    FRAME_BLOCK_DATA,  /* the block frames that it receives, which is how `ping` works */
+    FRAME_BLOCK_END,
+
+    /* To the worker */
+    FRAME_HELLO,  /* call 0; the guest is set up */
+    FRAME_CREDIT, /* a uint32_t: this many bytes of the call's frames, headers included, were dealt with */
+    FRAME_STDOUT, /* a uint64_t offset, then bytes. Offsets rise, and jump over what was dropped */
+    FRAME_STDERR, /* likewise */
+    FRAME_FAULT,  /* a uint32_t enum error_kind, then a sentence: why the call could not be done as asked */
+    FRAME_EXIT,   /* struct frame_exit; the call's processes are gone, and all its output was sent */
+    FRAME_READY,  /* the slot has been tidied, and takes another call */
+    FRAME_RETIRE, /* instead of READY: a sentence on why this sandbox must not be used again */
+
+    FRAME_TYPE_END,
+};
+
+enum {
+    FRAME_MORE = 1, /* flag: the value goes on in the call's next frame */
+
+    FRAME_MAX_PAYLOAD = 65536 - 8,
+    FRAME_WINDOW_BYTES = 512 * 1024, /* of one call's frames, sent but not yet credited */
+    FRAME_KILL_GRACE_MS = 2000,
+    FRAME_HEARTBEAT_SECONDS = 30,
+    FRAME_SILENCE_SECONDS = 300,
+};
+
+struct frame_header {
+    uint8_t type;
+    uint8_t flags;
+    uint16_t size;
+    uint32_t call;
+};
+
+enum frame_run_flag {
+    RUN_FIND_BLOCKS = 1 << 0,   /* send what stdout has between sentinel lines as blocks, too */
+    RUN_NAME_ENVELOPE = 1 << 1, /* in argv, replace each {envelope} by the absolute path of the last FILE */
+    RUN_BUSY = 1 << 2,          /* calls are waiting: hold EXIT back, to go in one write with READY */
+};
+
+struct frame_run {
+    uint64_t flags;
+    uint64_t max_output_bytes; /* of each stream: its first half and last half are sent */
+    uint64_t max_file_bytes;   /* of all that the globs match, names included */
+};
+
+enum frame_exit_flag {
+    EXIT_CANCELLED = 1 << 0, /* CANCEL found the main process still running, or not yet started */
+    EXIT_OOM = 1 << 1,       /* the call failed, and the kernel killed something for memory meanwhile */
+    EXIT_UNKNOWN = 1 << 2,   /* the call's keeper was killed, so the status and the figures are lost */
+};
+
+struct frame_exit {
+    uint32_t flags;
+    uint16_t code;   /* as a shell gives it: 128 plus the signal, 127 not found, 126 not executable */
+    uint16_t signal; /* that ended the main process, or 0 */
+    uint64_t cpu_us;
+    uint64_t peak_memory_bytes;
+};
+
+struct frame {
+    enum frame_type type; /* 0 if none has arrived yet */
+    unsigned flags;
+    uint32_t call;
+    struct slice payload;
+    struct slice whole; /* with its header */
+};
+
+/* Takes the first frame off `input`. If that is incomplete, leaves `input` and sets the type to 0. */
+bool frame_take(struct slice *input, struct frame *frame, struct error *err);
+
+/* Copies a fixed prefix out of the payload, and drops it there. Returns false if the payload is too short. */
+bool frame_take_prefix(struct frame *frame, void *prefix, size_t size);
+
+/* Appends a value as one frame, or as several joined by FRAME_MORE. */
+void frame_put(struct buf *out, enum frame_type type, uint32_t call, struct slice value);
+
+/* Appends one frame. The two parts together must fit in it. */
+void frame_put_prefixed(struct buf *out, enum frame_type type, uint32_t call, struct slice prefix,
+                        struct slice rest);
+
+/* Gives each of the whole frames in `frames` another call id. */
+void frame_readdress(char *frames, size_t size, uint32_t call);
+
+#define BYTES_OF(object) ((struct slice){(const char *)&(object), sizeof(object)})
