@@ -148,6 +148,8 @@ struct http_exchange *http_send(struct net *net, const struct http_request *requ
     CURL *curl = exchange->transfer.curl;
 
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)request->timeout_ms);
+    curl_easy_setopt(curl, CURLOPT_FRESH_CONNECT, (long)request->own_connection);
+    curl_easy_setopt(curl, CURLOPT_FORBID_REUSE, (long)request->own_connection);
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, exchange);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);

@@ -13,6 +13,12 @@ struct http_request {
     struct slice body;
     uint64_t timeout_ms; /* for the whole exchange; 0 for none */
     uint64_t silence_ms; /* for each wait for the next piece of a streamed body; 0 for none */
+    bool own_connection; /* neither reuse one nor leave one open */
+};
+
+enum {
+    HTTP_NOT_FOUND = 404,
+    HTTP_CONFLICT = 409
 };
 
 struct http_response {

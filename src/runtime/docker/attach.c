@@ -1,0 +1,97 @@
+#include "runtime/docker/attach.h"
+
+#include <endian.h>
+
+#define END_OF_HEAD "\r\n\r\n"
+
+enum {
+    MAX_HEAD_BYTES = 16 * 1024
+};
+
+static struct slice take(struct slice *input, size_t count)
+{
+    struct slice taken = slice_head(*input, count);
+
+    *input = slice_after(*input, count);
+    return taken;
+}
+
+static bool head_is_complete(const struct buf *head)
+{
+    size_t size = strlen(END_OF_HEAD);
+
+    return head->size >= size && memcmp(head->data + head->size - size, END_OF_HEAD, size) == 0;
+}
+
+/* An engine answers 101 if the request to upgrade reached it, and 200 if a proxy dropped that. */
+static bool is_acceptance(const char *status_line)
+{
+    struct slice code = slice_of(strchr(status_line, ' '));
+
+    return slice_starts_with(slice_of(status_line), SLICE("HTTP/1.")) &&
+           (slice_starts_with(code, SLICE(" 101")) || slice_starts_with(code, SLICE(" 200")));
+}
+
+static enum attach_piece parse_head(struct attach_parser *parser, struct slice *input, struct error *err)
+{
+    while (!head_is_complete(&parser->head)) {
+        if (input->size == 0)
+            return ATTACH_NEED_MORE;
+        if (parser->head.size == MAX_HEAD_BYTES) {
+            error_set(err, ERROR_SANDBOX, "the engine's answer to an attach is not HTTP");
+            return ATTACH_BROKEN;
+        }
+        buf_append(&parser->head, take(input, 1));
+    }
+
+    AUTO_FREE char *status_line = buf_release(&parser->head);
+
+    status_line[strcspn(status_line, "\r\n")] = '\0';
+    parser->accepted = is_acceptance(status_line);
+    if (parser->accepted)
+        return ATTACH_ACCEPTED;
+    error_set(err, ERROR_SANDBOX, "the engine refused to attach to the container: %.120s", status_line);
+    return ATTACH_BROKEN;
+}
+
+static bool open_frame(struct attach_parser *parser)
+{
+    static const enum attach_piece streams[] = {ATTACH_STDOUT, ATTACH_STDERR, ATTACH_ENGINE_ERROR};
+    const unsigned char *header = parser->header;
+    uint32_t length;
+
+    if (header[0] < 1 || header[0] > ARRAY_SIZE(streams) || header[1] || header[2] || header[3])
+        return false;
+    memcpy(&length, header + 4, sizeof(length));
+    parser->stream = streams[header[0] - 1];
+    parser->remaining = be32toh(length);
+    parser->header_size = 0;
+    return true;
+}
+
+enum attach_piece attach_parse(struct attach_parser *parser, struct slice *input, struct slice *payload,
+                               struct error *err)
+{
+    if (!parser->accepted)
+        return parse_head(parser, input, err);
+    while (input->size > 0 && parser->remaining == 0) {
+        struct slice part = take(input, ATTACH_HEADER_BYTES - parser->header_size);
+
+        memcpy(parser->header + parser->header_size, part.data, part.size);
+        parser->header_size += part.size;
+        if (parser->header_size == ATTACH_HEADER_BYTES && !open_frame(parser)) {
+            error_set(err, ERROR_SANDBOX, "the engine sent a malformed frame on an attach");
+            return ATTACH_BROKEN;
+        }
+    }
+    if (input->size == 0)
+        return ATTACH_NEED_MORE;
+    *payload = take(input, parser->remaining);
+    parser->remaining -= payload->size;
+    return parser->stream;
+}
+
+void attach_parser_free(struct attach_parser *parser)
+{
+    buf_free(&parser->head);
+}

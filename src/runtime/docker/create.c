@@ -1,0 +1,207 @@
+#include "runtime/docker/create.h"
+
+#include "base/json.h"
+#include "runtime/docker/mounts.h"
+#include "runtime/docker/upload.h"
+
+#include <inttypes.h>
+
+#define NANO_CPUS_PER_CORE INT64_C(1000000000)
+
+static void put_list(struct buf *out, const char *name, const struct strlist *list)
+{
+    json_key(out, name);
+    buf_append_byte(out, '[');
+    for (size_t i = 0; i < list->count; i++) {
+        json_comma(out);
+        json_quote(out, slice_of(list->items[i]));
+    }
+    buf_append_byte(out, ']');
+}
+
+static void put_pair(struct buf *out, struct slice name, struct slice value)
+{
+    json_comma(out);
+    json_quote(out, name);
+    buf_append_byte(out, ':');
+    json_quote(out, value);
+}
+
+static void put_flag(struct buf *out, const char *name, bool value)
+{
+    json_put_raw(out, name, value ? SLICE("true") : SLICE("false"));
+}
+
+static void open_object(struct buf *out, const char *name)
+{
+    json_put_raw(out, name, SLICE("{"));
+}
+
+static void close_object(struct buf *out)
+{
+    buf_append_byte(out, '}');
+}
+
+static void add_option(struct strlist *argv, const char *name, const char *value)
+{
+    strlist_add(argv, name);
+    strlist_add(argv, value);
+}
+
+static void add_wiping(struct strlist *argv, const struct mounts *mounts)
+{
+    strlist_add(argv, "--clean");
+    for (size_t i = 0; i < mounts->tmpfs_targets.count; i++) {
+        const char *target = mounts->tmpfs_targets.items[i];
+        bool is_wiped_anyway = strcmp(target, mounts->work) == 0 || strcmp(target, "/dev/shm") == 0;
+
+        if (!is_wiped_anyway)
+            add_option(argv, "--wipe", target);
+    }
+    for (size_t i = 0; i < mounts->volume_targets.count; i++)
+        add_option(argv, "--keep", mounts->volume_targets.items[i]);
+}
+
+/* Nothing that the image would run does: an entry point also displaces its command. */
+static void put_process(struct buf *out, const struct spec *spec, const struct mounts *mounts)
+{
+    AUTO_STRLIST struct strlist argv = {0};
+    AUTO_FREE char *slots = mem_format("%" PRId64, spec->calls_per_container);
+
+    strlist_add(&argv, UPLOAD_DIRECTORY "/" UPLOAD_GUEST);
+    add_option(&argv, "--work", mounts->work);
+    add_option(&argv, "--slots", slots);
+    if (spec->mode == MODE_CLEAN)
+        add_wiping(&argv, mounts);
+    put_list(out, "Entrypoint", &argv);
+    json_put_raw(out, "Healthcheck", SLICE("{\"Test\":[\"NONE\"]}"));
+    json_put_text(out, "User", spec->user);
+    json_put_text(out, "WorkingDir", "/");
+
+    /* The guest ignores every other signal, which would hold up an engine that is stopping. */
+    json_put_text(out, "StopSignal", "SIGKILL");
+
+    /* When the attach closes, so does the guest's input. It exits, and AutoRemove does the rest. */
+    put_flag(out, "OpenStdin", true);
+    put_flag(out, "StdinOnce", true);
+    put_flag(out, "AttachStdin", true);
+    put_flag(out, "AttachStdout", true);
+    put_flag(out, "AttachStderr", true);
+}
+
+/* Ours come last, because the last of two equal names wins. */
+static void put_labels(struct buf *out, const struct create_request *request)
+{
+    const struct strlist *labels = &request->spec->labels;
+
+    open_object(out, "Labels");
+    for (size_t i = 0; i < labels->count; i++) {
+        struct slice label = slice_of(labels->items[i]);
+        size_t name_size = strcspn(labels->items[i], "=");
+
+        put_pair(out, slice_head(label, name_size), slice_after(label, name_size + 1));
+    }
+    json_put_text(out, LABEL_MANAGED, "true");
+    json_put_text(out, "toolq.worker", request->worker);
+    json_put_text(out, "toolq.rule", request->rule);
+    close_object(out);
+}
+
+static void put_limits(struct buf *out, const struct create_request *request)
+{
+    const struct spec *spec = request->spec;
+
+    json_put_number(out, "Memory", spec->memory_bytes);
+    json_put_number(out, "MemorySwap", spec->memory_bytes); /* memory and swap together */
+    json_put_number(out, "PidsLimit", spec->pids_limit);
+
+    /* The engine refuses more than it has, which would be no limit anyway. */
+    json_put_number(out, "NanoCpus", MIN(spec->nano_cpus, request->cores * NANO_CPUS_PER_CORE));
+}
+
+static void put_mounts(struct buf *out, const struct spec *spec, const struct mounts *mounts)
+{
+    put_flag(out, "ReadonlyRootfs", spec->read_only);
+    put_list(out, "Binds", &spec->volumes);
+    open_object(out, "Tmpfs");
+    for (size_t i = 0; i < mounts->tmpfs_targets.count; i++)
+        put_pair(out, slice_of(mounts->tmpfs_targets.items[i]), slice_of(mounts->tmpfs_options.items[i]));
+    close_object(out);
+}
+
+static bool is_isolated(const struct spec *spec)
+{
+    return strcmp(spec->network_mode, "none") == 0;
+}
+
+static bool has_own_network_namespace(const struct spec *spec)
+{
+    return strcmp(spec->network_mode, "host") != 0 && !strchr(spec->network_mode, ':');
+}
+
+static void put_network(struct buf *out, const struct spec *spec)
+{
+    json_put_text(out, "NetworkMode", spec->network_mode);
+    if (is_isolated(spec))
+        json_put_raw(out, "ExtraHosts", SLICE("[\"" ISOLATED_HOSTNAME ":" ISOLATED_ADDRESS "\"]"));
+
+    /* A socket in TIME_WAIT would outlast the wipe, and keep the next call from its port. */
+    if (spec->mode == MODE_CLEAN && has_own_network_namespace(spec))
+        json_put_raw(out, "Sysctls", SLICE("{\"net.ipv4.tcp_max_tw_buckets\":\"0\"}"));
+}
+
+static void put_host_config(struct buf *out, const struct create_request *request,
+                            const struct mounts *mounts)
+{
+    const struct spec *spec = request->spec;
+
+    open_object(out, "HostConfig");
+    put_flag(out, "AutoRemove", true);
+    put_flag(out, "Init", false);
+    json_put_text(out, "IpcMode", "private");
+
+    /* Any other driver would copy every payload to disk. */
+    json_put_raw(out, "LogConfig", SLICE("{\"Type\":\"none\"}"));
+    put_list(out, "CapDrop", &spec->cap_drop);
+    put_list(out, "SecurityOpt", &spec->security_opt);
+    put_limits(out, request);
+    put_mounts(out, spec, mounts);
+    put_network(out, spec);
+    close_object(out);
+}
+
+void create_write_body(struct buf *out, const struct create_request *request)
+{
+    const struct spec *spec = request->spec;
+    enum upload_kind upload = upload_kind_for(spec);
+    CLEANUP(mounts_free) struct mounts mounts;
+
+    mounts_plan(&mounts, spec);
+    buf_append_byte(out, '{');
+    json_put_text(out, "Image", spec->image);
+    put_process(out, spec, &mounts);
+    put_labels(out, request);
+    if (is_isolated(spec))
+        json_put_text(out, "Hostname", ISOLATED_HOSTNAME);
+    if (upload == UPLOAD_TO_VOLUME)
+        json_put_raw(out, "Volumes", SLICE("{\"" UPLOAD_DIRECTORY "\":{}}"));
+
+    /* The container still gets a network namespace and its loopback, in half the time. */
+    put_flag(out, "NetworkDisabled", upload == UPLOAD_WITH_HOSTS);
+    put_host_config(out, request, &mounts);
+    close_object(out);
+}
+
+bool create_accept_warning(const struct spec *spec, const char *warning, struct error *err)
+{
+    if (strstr(warning, "platform") && strstr(warning, "does not match"))
+        return error_set(err, ERROR_IMAGE,
+                         "the image `%s` is for another processor; use one built for the engine's host (%s)",
+                         spec->image, warning);
+    if (strstr(warning, "discarded"))
+        return error_set(err, ERROR_SANDBOX,
+                         "the engine's host cannot enforce a limit; enable its cgroup controller there, or "
+                         "set the limit to 0 to run without it (%s)",
+                         warning);
+    return true;
+}

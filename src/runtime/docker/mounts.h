@@ -1,0 +1,14 @@
+/* Where a container's calls can write, and how much. No I/O. */
+#pragma once
+
+#include "config/spec.h"
+
+struct mounts {
+    const char *work;             /* holds each call's directory */
+    struct strlist tmpfs_targets; /* the standard ones and the spec's */
+    struct strlist tmpfs_options; /* for each of those */
+    struct strlist volume_targets;
+};
+
+void mounts_plan(struct mounts *mounts, const struct spec *spec);
+void mounts_free(struct mounts *mounts);

@@ -1,0 +1,14 @@
+/* Removes the containers of workers that died between creating and starting them: the only ones that the
+ * engine does not remove by itself. Its regular request also notices an engine that has gone away. */
+#pragma once
+
+#include "runtime/docker/engine.h"
+
+struct sweep;
+
+/* Says whether a container is in this worker's hands. */
+typedef bool sweep_filter(void *context, const char *id);
+
+struct sweep *sweep_new(struct engine *engine, sweep_filter *is_ours, void *context);
+void sweep_follow_engine(struct sweep *sweep);
+void sweep_free(struct sweep *sweep);

@@ -1,0 +1,98 @@
+#include "runtime/docker/upload.h"
+
+#include "guest/binary.h"
+
+#include <archive.h>
+#include <archive_entry.h>
+
+#define HOSTS                                                                                                \
+    "127.0.0.1\tlocalhost\n"                                                                                 \
+    "::1\tlocalhost ip6-localhost ip6-loopback\n" ISOLATED_ADDRESS "\t" ISOLATED_HOSTNAME "\n"
+
+/* An owner needs no capability to change a file, so the guest belongs to an id that nobody runs as: not to
+ * root, and not to `nobody`. It is below 65536, all that a user namespace may have. */
+enum {
+    GUEST_OWNER = 65533
+};
+
+struct file {
+    const char *path;
+    mode_t mode;
+    int owner;
+    struct slice content;
+};
+
+enum upload_kind upload_kind_for(const struct spec *spec)
+{
+    if (spec->read_only)
+        return UPLOAD_TO_VOLUME;
+    return strcmp(spec->network_mode, "none") == 0 ? UPLOAD_WITH_HOSTS : UPLOAD_TO_ROOT;
+}
+
+const char *upload_destination(enum upload_kind kind)
+{
+    return kind == UPLOAD_TO_VOLUME ? UPLOAD_DIRECTORY : "/";
+}
+
+static bool add_file(struct archive *archive, const char *directory, struct file file)
+{
+    AUTO_FREE char *path = mem_format(".%s/%s", directory, file.path);
+    struct archive_entry *entry = archive_entry_new();
+
+    archive_entry_set_pathname(entry, path);
+    archive_entry_set_mode(entry, file.mode);
+    archive_entry_set_uid(entry, file.owner);
+    archive_entry_set_gid(entry, file.owner);
+    archive_entry_set_size(entry, (la_int64_t)file.content.size);
+
+    bool added = archive_write_header(archive, entry) == ARCHIVE_OK &&
+                 archive_write_data(archive, file.content.data, file.content.size) >= 0;
+
+    archive_entry_free(entry);
+    return added;
+}
+
+static bool add_files(struct archive *archive, enum upload_kind kind)
+{
+    const char *directory = kind == UPLOAD_TO_VOLUME ? "" : UPLOAD_DIRECTORY;
+    const struct file top = {"", AE_IFDIR | 0555, GUEST_OWNER, SLICE("")};
+    const struct file bin = {"bin", AE_IFDIR | 0555, GUEST_OWNER, SLICE("")};
+    const struct file guest = {UPLOAD_GUEST, AE_IFREG | 0555, GUEST_OWNER, guest_binary()};
+    const struct file hosts = {"hosts", AE_IFREG | 0644, 0, SLICE(HOSTS)};
+
+    return add_file(archive, directory, top) && add_file(archive, directory, bin) &&
+           add_file(archive, directory, guest) &&
+           (kind != UPLOAD_WITH_HOSTS || add_file(archive, "/etc", hosts));
+}
+
+static la_ssize_t collect(struct archive *archive UNUSED, void *out, const void *bytes, size_t size)
+{
+    buf_append(out, (struct slice){bytes, size});
+    return (la_ssize_t)size;
+}
+
+const struct buf *upload_archive(struct uploads *uploads, enum upload_kind kind, struct error *err)
+{
+    struct buf *out = &uploads->archives[kind];
+
+    if (out->size > 0)
+        return out;
+
+    struct archive *archive = archive_write_new();
+    bool built = archive_write_set_format_ustar(archive) == ARCHIVE_OK &&
+                 archive_write_open(archive, out, NULL, collect, NULL) == ARCHIVE_OK &&
+                 add_files(archive, kind) && archive_write_close(archive) == ARCHIVE_OK;
+
+    if (!built)
+        error_set(err, ERROR_SANDBOX, "cannot pack the guest: %s", archive_error_string(archive));
+    archive_write_free(archive);
+    if (!built)
+        buf_free(out);
+    return built ? out : NULL;
+}
+
+void uploads_free(struct uploads *uploads)
+{
+    for (size_t kind = 0; kind < UPLOAD_KINDS; kind++)
+        buf_free(&uploads->archives[kind]);
+}

@@ -1,0 +1,34 @@
+/* The files that go into a container between its creation and its start, as tar archives. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/error.h"
+#include "config/spec.h"
+
+#define UPLOAD_DIRECTORY "/.toolq"
+#define UPLOAD_GUEST "bin/toolq-guest"
+
+/* The name and address by which a container with no network knows itself. */
+#define ISOLATED_HOSTNAME "sandbox"
+#define ISOLATED_ADDRESS "127.0.1.1"
+
+enum upload_kind {
+    UPLOAD_TO_ROOT,
+    UPLOAD_TO_VOLUME,  /* a read-only root refuses uploads, so UPLOAD_DIRECTORY is an anonymous volume */
+    UPLOAD_WITH_HOSTS, /* to the root of a container whose networking the engine skips, /etc/hosts included */
+    UPLOAD_KINDS,
+};
+
+struct uploads {
+    struct buf archives[UPLOAD_KINDS];
+};
+
+enum upload_kind upload_kind_for(const struct spec *spec);
+
+/* The directory to unpack an archive in. */
+const char *upload_destination(enum upload_kind kind);
+
+/* Each archive is built when it is first asked for. Returns NULL if that fails. */
+const struct buf *upload_archive(struct uploads *uploads, enum upload_kind kind, struct error *err);
+
+void uploads_free(struct uploads *uploads);
