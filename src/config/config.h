@@ -2,18 +2,10 @@
 #pragma once
 
 #include "config/policy.h"
-#include "net/stream.h"
+#include "net/redis.h"
 
 enum broker {
     BROKER_REDIS
-};
-
-/* Where a Redis is, from its URL. Everything is owned by the config. */
-struct redis_address {
-    struct endpoint endpoint;
-    char *username; /* NULL for none */
-    char *password; /* NULL for none */
-    int database;
 };
 
 struct queue_config {
@@ -25,7 +17,7 @@ struct queue_config {
     char *group;
     int64_t weight;
 
-    struct redis_address redis;
+    struct redis_address redis; /* its strings are the config's */
     double lease_seconds;
     double reply_ttl_seconds;
 };
