@@ -1,0 +1,20 @@
+/* Picks the kind of queue or client by the configured broker. */
+#include "queues/redis/open.h"
+
+static const struct {
+    typeof(queue_open) *open_queue;
+    typeof(client_open) *open_client;
+} brokers[] = {
+    [BROKER_REDIS] = {redis_queue_open, redis_client_open},
+};
+
+struct queue *queue_open(struct net *net, const struct queue_config *config, const char *worker,
+                         struct error *err)
+{
+    return brokers[config->broker].open_queue(net, config, worker, err);
+}
+
+struct client *client_open(struct net *net, const struct queue_config *config, struct error *err)
+{
+    return brokers[config->broker].open_client(net, config, err);
+}

@@ -1,0 +1,357 @@
+/* The caller's half of a Redis queue. Requests go out on one connection, and are kept until Redis confirms
+ * them. The other connection follows a reply stream that is this client's alone, and so can be read from its
+ * start and trimmed at will. */
+#include "base/log.h"
+#include "net/redis.h"
+#include "queues/redis/names.h"
+#include "queues/redis/open.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <utlist.h>
+
+enum {
+    BLOCK_MS = 1000,
+    PATIENCE_MS = 5000,
+    LONGEST_BACKOFF_MS = 500,
+    GIVE_UP_SECONDS = 30,
+    CLOSE_PATIENCE_MS = 2000,
+    WINDOW_BYTES = 256 * 1024, /* of requests sent and not confirmed */
+    READ_BYTES = 1024 * 1024,  /* what a read aims at, and how much is read between trims */
+    MOST_AT_ONCE = 256,
+    ID_TEXT_SIZE = 42,
+};
+
+struct request {
+    struct request *prev, *next;
+    size_t job_id_size;
+    size_t size;
+    char bytes[]; /* the job id, then the envelope */
+};
+
+struct redis_client {
+    struct client client;
+    const struct queue_config *config;
+    char *reply_stream;
+    struct redis *writer;
+    struct redis *reader;
+    bool ready, failed, closing;
+    struct timer *deadline; /* of an outage, or of closing */
+    struct error cause;     /* of the outage */
+
+    struct request *unsent;
+    struct request *sent;
+    size_t sent_bytes;
+    bool refused; /* for a reason that passes: send no more on this connection */
+
+    struct entry_id last_read;
+    size_t read_count;
+    size_t untrimmed_bytes;
+};
+
+static void fail(struct redis_client *client, const struct error *cause)
+{
+    struct error err = *cause;
+
+    if (client->failed || client->closing)
+        return;
+    client->failed = true;
+    error_wrap(&err, "%s", client->config->name);
+    client->client.events->failed(client->client.context, &err);
+}
+
+static size_t weight_of(const struct request *request)
+{
+    return sizeof(*request) + request->size;
+}
+
+static redis_callback on_added;
+
+static void send_requests(struct redis_client *client)
+{
+    struct redis *writer = client->writer;
+
+    if (client->refused || client->failed || !redis_is_up(writer))
+        return;
+    while (client->unsent && client->sent_bytes < WINDOW_BYTES) {
+        struct request *request = client->unsent;
+        struct slice bytes = {request->bytes, request->size};
+
+        DL_DELETE(client->unsent, request);
+        DL_APPEND(client->sent, request);
+        client->sent_bytes += weight_of(request);
+        redis_command(writer, "XADD", 8, on_added, client);
+        redis_add_text(writer, client->config->requests);
+        redis_add_text(writer, "*");
+        redis_add_text(writer, "job_id");
+        redis_add(writer, slice_head(bytes, request->job_id_size));
+        redis_add_text(writer, "reply_to");
+        redis_add_text(writer, client->reply_stream);
+        redis_add_text(writer, "envelope");
+        redis_add(writer, slice_after(bytes, request->job_id_size));
+    }
+}
+
+static void remove_reply_stream(struct redis_client *client);
+
+static void on_added(void *context, redisReply *reply)
+{
+    struct redis_client *client = context;
+    struct request *request = client->sent;
+
+    DL_DELETE(client->sent, request);
+    client->sent_bytes -= weight_of(request);
+    if (redis_check(reply, &client->cause)) {
+        free(request);
+        if (timer_is_set(client->deadline) && !client->closing && redis_is_up(client->reader))
+            timer_start(client->deadline, GIVE_UP_SECONDS * 1000); /* slow, but not stuck */
+    } else {
+        DL_PREPEND(client->unsent, request);
+        client->refused = true;
+    }
+
+    /* Hanging up with answers outstanding would have us send those requests twice. */
+    if (client->refused && !client->sent)
+        redis_drop(client->writer, &client->cause);
+    send_requests(client);
+    if (client->closing)
+        remove_reply_stream(client);
+}
+
+static void send_request(struct client *base, struct slice job_id, struct slice envelope)
+{
+    struct redis_client *client = CONTAINER_OF(base, struct redis_client, client);
+    struct request *request = mem_resize(NULL, sizeof(*request) + job_id.size + envelope.size, 1);
+
+    *request = (struct request){.job_id_size = job_id.size, .size = job_id.size + envelope.size};
+    if (job_id.size > 0)
+        memcpy(request->bytes, job_id.data, job_id.size);
+    if (envelope.size > 0)
+        memcpy(request->bytes + job_id.size, envelope.data, envelope.size);
+    DL_APPEND(client->unsent, request);
+    send_requests(client);
+}
+
+static void add_id(struct redis *redis, uint64_t ms, uint64_t sequence)
+{
+    char text[ID_TEXT_SIZE];
+
+    snprintf(text, sizeof(text), "%" PRIu64 "-%" PRIu64, ms, sequence);
+    redis_add_text(redis, text);
+}
+
+static void trim_replies(struct redis_client *client)
+{
+    client->untrimmed_bytes = 0;
+    redis_command(client->reader, "XTRIM", 3, NULL, NULL);
+    redis_add_text(client->reader, client->reply_stream);
+    redis_add_text(client->reader, "MINID");
+    add_id(client->reader, client->last_read.ms, client->last_read.sequence + 1);
+}
+
+static redis_callback on_read;
+
+static void read_replies(struct redis_client *client)
+{
+    struct redis *reader = client->reader;
+
+    redis_command(reader, "XREAD", 7, on_read, client);
+    redis_add_text(reader, "COUNT");
+    redis_add_number(reader, (int64_t)client->read_count);
+    redis_add_text(reader, "BLOCK");
+    redis_add_number(reader, BLOCK_MS);
+    redis_add_text(reader, "STREAMS");
+    redis_add_text(reader, client->reply_stream);
+    add_id(reader, client->last_read.ms, client->last_read.sequence);
+}
+
+/* Returns the size of the results. */
+static size_t pass_on(struct redis_client *client, const redisReply *entries)
+{
+    size_t bytes = 0;
+
+    for (size_t i = 0; i < redis_count(entries) && !client->closing; i++) {
+        const redisReply *entry = redis_at(entries, i);
+        struct slice job_id = redis_field(redis_at(entry, 1), SLICE("job_id"));
+        struct slice result = redis_field(redis_at(entry, 1), SLICE("result"));
+
+        client->last_read = entry_id_parse(redis_text(redis_at(entry, 0)));
+        bytes += result.size;
+        if (result.size > 0)
+            client->client.events->reply(client->client.context, job_id, result);
+    }
+    return bytes;
+}
+
+static void on_read(void *context, redisReply *reply)
+{
+    struct redis_client *client = context;
+    const redisReply *entries = redis_at(redis_at(reply, 0), 1);
+    size_t count = redis_count(entries);
+    struct error err;
+
+    if (!redis_check(reply, &err)) {
+        redis_drop(client->reader, &err);
+        return;
+    }
+
+    size_t bytes = pass_on(client, entries);
+
+    if (client->closing)
+        return;
+    if (count > 0)
+        client->read_count = MIN(1 + READ_BYTES / (1 + bytes / count), MOST_AT_ONCE);
+    client->untrimmed_bytes += bytes;
+    if (client->untrimmed_bytes >= READ_BYTES || (client->untrimmed_bytes > 0 && count == 0))
+        trim_replies(client);
+    read_replies(client);
+}
+
+static void announce_ready(struct redis_client *client)
+{
+    if (client->ready || client->failed || client->closing)
+        return;
+    if (redis_is_up(client->reader) && redis_is_up(client->writer)) {
+        client->ready = true;
+        client->client.events->ready(client->client.context);
+    }
+}
+
+static void on_reader_up(void *context)
+{
+    read_replies(context);
+    announce_ready(context);
+}
+
+static void on_writer_up(void *context)
+{
+    struct redis_client *client = context;
+
+    send_requests(client);
+    announce_ready(client);
+}
+
+static void on_down(void *context, const struct error *cause)
+{
+    struct redis_client *client = context;
+
+    if (client->closing) {
+        timer_start(client->deadline, 0);
+    } else if (!client->ready || cause->kind != ERROR_UNAVAILABLE) {
+        fail(client, cause);
+    } else {
+        client->cause = *cause;
+        if (timer_is_set(client->deadline) || client->failed)
+            return;
+        log_warning("%s: waiting for Redis: %s", client->config->name, cause->message);
+        timer_start(client->deadline, GIVE_UP_SECONDS * 1000);
+    }
+}
+
+static void on_writer_down(void *context, const struct error *cause)
+{
+    struct redis_client *client = context;
+
+    DL_CONCAT(client->sent, client->unsent);
+    client->unsent = client->sent;
+    client->sent = NULL;
+    client->sent_bytes = 0;
+    client->refused = false;
+    on_down(client, cause);
+}
+
+static void on_recovered(void *context)
+{
+    struct redis_client *client = context;
+
+    if (!client->closing && !redis_is_troubled(client->reader) && !redis_is_troubled(client->writer))
+        timer_stop(client->deadline);
+}
+
+static void free_requests(struct request *requests)
+{
+    struct request *request, *next;
+
+    DL_FOREACH_SAFE(requests, request, next)
+        free(request);
+}
+
+static void destroy(struct redis_client *client)
+{
+    struct client base = client->client;
+
+    redis_close(client->reader);
+    redis_close(client->writer);
+    timer_free(client->deadline);
+    free_requests(client->unsent);
+    free_requests(client->sent);
+    free(client->reply_stream);
+    free(client);
+    base.events->closed(base.context);
+}
+
+static void on_deadline(void *context)
+{
+    struct redis_client *client = context;
+
+    if (client->closing) {
+        destroy(client);
+        return;
+    }
+    error_wrap(&client->cause, "gave up after %d s", GIVE_UP_SECONDS);
+    fail(client, &client->cause);
+}
+
+static void on_removed(void *context, redisReply *reply UNUSED)
+{
+    destroy(context);
+}
+
+/* Does nothing until the last request is confirmed. */
+static void remove_reply_stream(struct redis_client *client)
+{
+    if (client->sent || !redis_is_up(client->writer))
+        return;
+    redis_command(client->writer, "DEL", 1, on_removed, client);
+    redis_add_text(client->writer, client->reply_stream);
+}
+
+static void close_client(struct client *base)
+{
+    struct redis_client *client = CONTAINER_OF(base, struct redis_client, client);
+
+    if (client->closing)
+        return;
+    client->closing = true;
+    redis_close(client->reader);
+    client->reader = NULL;
+    timer_start(client->deadline, redis_is_up(client->writer) ? CLOSE_PATIENCE_MS : 0);
+    remove_reply_stream(client);
+}
+
+struct client *redis_client_open(struct net *net, const struct queue_config *config, struct error *err)
+{
+    static const struct client_ops ops = {.send = send_request, .close = close_client};
+    static const struct redis_events reader_events = {on_reader_up, on_down, on_recovered};
+    static const struct redis_events writer_events = {on_writer_up, on_writer_down, on_recovered};
+    const struct redis_options options = {
+        .address = &config->redis,
+        .patience_ms = PATIENCE_MS,
+        .longest_backoff_ms = LONGEST_BACKOFF_MS,
+    };
+    char *reply_stream = unique_name(config->replies, err);
+
+    if (!reply_stream)
+        return NULL;
+
+    struct redis_client *client = mem_alloc(sizeof(*client));
+
+    client->client.ops = &ops;
+    client->config = config;
+    client->reply_stream = reply_stream;
+    client->read_count = 1;
+    client->deadline = timer_new(net_loop(net), on_deadline, client);
+    client->writer = redis_open(net, &options, &writer_events, client);
+    client->reader = redis_open(net, &options, &reader_events, client);
+    return &client->client;
+}

@@ -1,0 +1,258 @@
+/* Changing held jobs. An operation only notes on the hold what Redis should be told, so a later one replaces
+ * an earlier one that has not left yet. What is due goes to commit.lua in numbered batches, one at a time. */
+#include "base/clock.h"
+#include "base/log.h"
+#include "queues/redis/internal.h"
+
+#include <utlist.h>
+
+enum {
+    BATCH_BYTES = 1024 * 1024,
+    RETRY_MS = 500,
+    COMPLAINT_INTERVAL_SECONDS = 10,
+};
+
+/* The letters are commit.lua's. */
+enum outcome {
+    OUTCOME_FELL_BACK = 'F',
+    OUTCOME_RETRY = 'R',
+    OUTCOME_LOST = 'L',
+};
+
+static struct hold *hold_of(struct delivery *delivery)
+{
+    return CONTAINER_OF(delivery, struct hold, delivery);
+}
+
+static bool has_reply(enum verb verb)
+{
+    return verb == VERB_SETTLE || verb == VERB_BURY;
+}
+
+static void make_due(struct hold *hold)
+{
+    struct redis_queue *queue = redis_queue_of(hold->delivery.queue);
+
+    if (!hold->prev)
+        DL_APPEND(queue->commit.due, hold);
+    loop_defer(queue->loop, &queue->commit.flush);
+}
+
+void commit_forget_hold(struct redis_queue *queue, struct hold *hold)
+{
+    if (!hold->prev)
+        return;
+    DL_DELETE(queue->commit.due, hold);
+    hold->prev = hold->next = NULL;
+}
+
+void commit_begin(struct delivery *delivery, unsigned attempt)
+{
+    struct hold *hold = hold_of(delivery);
+
+    hold->attempts = attempt;
+    hold->owes_begun = true;
+    make_due(hold);
+}
+
+void commit_hand_back(struct delivery *delivery, unsigned attempts)
+{
+    struct hold *hold = hold_of(delivery);
+
+    hold->verb = VERB_PARK;
+    hold->attempts = attempts;
+    make_due(hold);
+}
+
+static struct slice copy_to(char **at, struct slice bytes)
+{
+    struct slice copy = {*at, bytes.size};
+
+    if (bytes.size > 0)
+        *at = mempcpy(*at, bytes.data, bytes.size);
+    return copy;
+}
+
+void commit_settle(struct delivery *delivery, const struct reply *reply)
+{
+    struct hold *hold = hold_of(delivery);
+    char *at = mem_resize(NULL, reply->job_id.size + reply->destination.size + reply->result.size + 1, 1);
+
+    hold->verb = reply->dead ? VERB_BURY : VERB_SETTLE;
+    hold->reply_bytes = at;
+    hold->reply.job_id = copy_to(&at, reply->job_id);
+    hold->reply.destination = copy_to(&at, reply->destination);
+    hold->reply.result = copy_to(&at, reply->result);
+    make_due(hold);
+}
+
+/* A fault can touch thousands of jobs a second. */
+static bool may_complain(struct commit *commit)
+{
+    int64_t now_us = clock_now_us();
+
+    if (commit->complained_us && now_us - commit->complained_us < COMPLAINT_INTERVAL_SECONDS * US_PER_SECOND)
+        return false;
+    commit->complained_us = now_us;
+    return true;
+}
+
+static void complain(struct redis_queue *queue, struct slice outcomes, struct slice problem)
+{
+    if (slice_has(outcomes, OUTCOME_RETRY) && may_complain(&queue->commit))
+        log_warning("%s: cannot store a reply, and will keep trying: %.*s", queue->config->name,
+                    SLICE_ARG(problem));
+    else if (slice_has(outcomes, OUTCOME_FELL_BACK) && may_complain(&queue->commit))
+        log_warning("%s: a reply went to %s, because its reply_to is unusable: %.*s", queue->config->name,
+                    queue->config->replies, SLICE_ARG(problem));
+}
+
+static void apply(struct redis_queue *queue, const struct change *change, char outcome)
+{
+    struct hold *hold = change->hold;
+
+    hold->in_batch = false;
+    if (outcome == OUTCOME_RETRY) {
+        if (!timer_is_set(queue->commit.retry))
+            timer_start(queue->commit.retry, RETRY_MS);
+    } else if (outcome == OUTCOME_LOST) {
+        log_warning("%s: lost the lease on request %.*s to another worker", queue->config->name,
+                    SLICE_ARG(hold->delivery.position));
+        redis_queue_release(queue, hold);
+    } else if (change->verb != VERB_HOLD) {
+        redis_queue_release(queue, hold);
+    } else if (hold->owes_begun && hold->verb == VERB_HOLD && hold->attempts == change->attempts) {
+        hold->owes_begun = false;
+        queue->queue.events->begun(queue->queue.context, &hold->delivery);
+    }
+}
+
+static bool check_answer(const struct commit *commit, const redisReply *reply, struct error *err)
+{
+    if (!redis_check(reply, err))
+        return false;
+    if (redis_text(redis_at(reply, 0)).size != commit->batch_size)
+        return error_set(err, ERROR_SYSTEM, "the answer to a batch does not match it");
+    return true;
+}
+
+static void on_committed(void *context, redisReply *reply)
+{
+    struct redis_queue *queue = context;
+    struct commit *commit = &queue->commit;
+    struct slice outcomes = redis_text(redis_at(reply, 0));
+    struct error err;
+
+    if (!check_answer(commit, reply, &err)) {
+        redis_drop(queue->writer, &err);
+        return;
+    }
+    complain(queue, outcomes, redis_text(redis_at(reply, 1)));
+    for (size_t i = 0; i < commit->batch_size; i++)
+        apply(queue, &commit->batch[i], outcomes.data[i]);
+    commit->batch_size = 0;
+    loop_defer(queue->loop, &commit->flush);
+    redis_queue_check_closing(queue);
+}
+
+static size_t argument_count(enum verb verb)
+{
+    return 3 + (has_reply(verb) ? 3 : 0) + (verb == VERB_BURY ? 1 : 0);
+}
+
+static void add_change(struct redis *writer, const struct change *change)
+{
+    const struct hold *hold = change->hold;
+    char verb = (char)change->verb;
+
+    redis_add(writer, (struct slice){&verb, 1});
+    redis_add(writer, hold->delivery.position);
+    redis_add_number(writer, (int64_t)change->attempts + 1);
+    if (has_reply(change->verb)) {
+        redis_add(writer, hold->reply.job_id);
+        redis_add(writer, hold->reply.destination);
+        redis_add(writer, hold->reply.result);
+    }
+    if (change->verb == VERB_BURY)
+        redis_add(writer, hold->delivery.envelope);
+}
+
+static void send_batch(struct redis_queue *queue)
+{
+    const struct commit *commit = &queue->commit;
+    const struct hold *lowest = commit->batch[0].hold;
+    const struct hold *highest = lowest;
+    struct redis *writer = queue->writer;
+    size_t count = 6;
+
+    for (size_t i = 0; i < commit->batch_size; i++) {
+        const struct hold *hold = commit->batch[i].hold;
+
+        lowest = entry_id_is_before(hold->id, lowest->id) ? hold : lowest;
+        highest = entry_id_is_before(highest->id, hold->id) ? hold : highest;
+        count += argument_count(commit->batch[i].verb);
+    }
+    redis_queue_eval(queue, writer, SCRIPT_COMMIT, count, on_committed);
+    redis_add_number(writer, commit->batch_number);
+    redis_add(writer, lowest->delivery.position);
+    redis_add(writer, highest->delivery.position);
+    redis_add_number(writer, (int64_t)commit->batch_size);
+    redis_add_number(writer, queue->reply_ttl_ms);
+    redis_add_number(writer, oldest_reply_ms(queue));
+    for (size_t i = 0; i < commit->batch_size; i++)
+        add_change(writer, &commit->batch[i]);
+}
+
+static void flush(void *context)
+{
+    struct redis_queue *queue = context;
+    struct commit *commit = &queue->commit;
+    size_t bytes = 0;
+
+    if (!commit->due || commit->batch_size > 0 || !redis_is_up(queue->writer))
+        return;
+    while (commit->due && commit->batch_size < BATCH_CHANGES && bytes < BATCH_BYTES) {
+        struct hold *hold = commit->due;
+
+        commit_forget_hold(queue, hold);
+        hold->in_batch = true;
+        commit->batch[commit->batch_size++] = (struct change){hold, hold->verb, hold->attempts};
+        bytes += hold->reply.result.size + (hold->verb == VERB_BURY ? hold->delivery.envelope.size : 0);
+    }
+    commit->batch_number++;
+    send_batch(queue);
+}
+
+/* Renews every lease, which for a reply that could not be stored means trying again. */
+static void renew(void *context)
+{
+    struct redis_queue *queue = context;
+
+    for (struct hold *hold = queue->holds; hold; hold = hold->hh.next)
+        if (!hold->in_batch || hold->verb == VERB_HOLD)
+            make_due(hold);
+}
+
+void commit_resume(struct redis_queue *queue)
+{
+    if (queue->commit.batch_size > 0)
+        send_batch(queue);
+    renew(queue);
+}
+
+void commit_init(struct redis_queue *queue)
+{
+    struct commit *commit = &queue->commit;
+
+    commit->flush = (struct deferred){.run = flush, .context = queue};
+    commit->retry = timer_new(queue->loop, renew, queue);
+    commit->renew = timer_new(queue->loop, renew, queue);
+    timer_repeat(commit->renew, (uint64_t)MAX(queue->lease_ms / 3, 1));
+}
+
+void commit_free(struct redis_queue *queue)
+{
+    loop_cancel(queue->loop, &queue->commit.flush);
+    timer_free(queue->commit.retry);
+    timer_free(queue->commit.renew);
+}

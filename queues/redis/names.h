@@ -1,0 +1,23 @@
+/* The names of stream entries, consumers and reply streams. */
+#pragma once
+
+#include "base/error.h"
+#include "base/slice.h"
+
+#include <stdint.h>
+
+struct entry_id {
+    uint64_t ms;
+    uint64_t sequence;
+};
+
+/* `text` is an id from a Redis reply, and so is terminated. */
+struct entry_id entry_id_parse(struct slice text);
+
+static inline bool entry_id_is_before(struct entry_id a, struct entry_id b)
+{
+    return a.ms != b.ms ? a.ms < b.ms : a.sequence < b.sequence;
+}
+
+/* Returns `prefix`, a colon and random digits, to free(). */
+char *unique_name(const char *prefix, struct error *err);

@@ -1,0 +1,274 @@
+/* A Redis queue's life: opening, outages, tidying and closing. */
+#include "base/log.h"
+#include "queues/redis/internal.h"
+#include "queues/redis/open.h"
+
+#include <math.h>
+
+enum {
+    TIDY_INTERVAL_MS = 1000,
+    LAST_READ_MS = 20, /* a read that is unanswered after this long is blocked, and safe to hang up on */
+    CLOSE_PATIENCE_MS = 3000,
+};
+
+void redis_queue_eval(struct redis_queue *queue, struct redis *redis, enum script script, size_t count,
+                      redis_callback *done)
+{
+    redis_eval(redis, script, 4, 6 + count, done, queue);
+    redis_add_text(redis, queue->config->requests);
+    redis_add_text(redis, queue->config->replies);
+    redis_add_text(redis, queue->config->dead);
+    redis_add_text(redis, queue->receipt_key);
+    redis_add_text(redis, queue->config->group);
+    redis_add_text(redis, queue->consumer);
+}
+
+void redis_queue_release(struct redis_queue *queue, struct hold *hold)
+{
+    queue->queue.events->released(queue->queue.context, &hold->delivery);
+    commit_forget_hold(queue, hold);
+    HASH_DEL(queue->holds, hold);
+    freeReplyObject(hold->entry);
+    free(hold->reply_bytes);
+    free(hold);
+}
+
+static void on_tidied(void *context, redisReply *reply)
+{
+    struct redis_queue *queue = context;
+    struct error err;
+    bool failed = !redis_check(reply, &err);
+
+    timer_start(queue->tidy, TIDY_INTERVAL_MS);
+    if (failed && err.kind == ERROR_UNAVAILABLE) {
+        redis_drop(queue->writer, &err);
+        return;
+    }
+    if (failed && !queue->tidy_failed)
+        log_warning("%s: cannot trim the streams: %s", queue->config->name, err.message);
+    queue->tidy_failed = failed;
+}
+
+/* This is also the traffic by which the writer's watchdog notices silence. */
+static void tidy(void *context)
+{
+    struct redis_queue *queue = context;
+
+    if (queue->phase != PHASE_SERVING || !redis_is_up(queue->writer)) {
+        timer_start(queue->tidy, TIDY_INTERVAL_MS);
+        return;
+    }
+    redis_queue_eval(queue, queue->writer, SCRIPT_TIDY, 2, on_tidied);
+    redis_add_number(queue->writer, queue->lease_ms);
+    redis_add_number(queue->writer, oldest_reply_ms(queue));
+}
+
+static void on_prepared(void *context, redisReply *reply)
+{
+    struct redis_queue *queue = context;
+    struct error err;
+
+    if (queue->phase != PHASE_STARTING)
+        return;
+    if (!redis_check(reply, &err)) {
+        redis_drop(queue->reader, &err);
+        return;
+    }
+    queue->phase = PHASE_SERVING;
+    take_resume(queue);
+    queue->queue.events->ready(queue->queue.context);
+}
+
+static void on_reader_up(void *context)
+{
+    struct redis_queue *queue = context;
+
+    if (queue->phase == PHASE_STARTING)
+        redis_queue_eval(queue, queue->reader, SCRIPT_PREPARE, 0, on_prepared);
+    take_resume(queue);
+}
+
+static void on_writer_up(void *context)
+{
+    struct redis_queue *queue = context;
+
+    timer_start(queue->tidy, TIDY_INTERVAL_MS);
+    commit_resume(queue);
+    take_resume(queue);
+}
+
+static void on_down(void *context, const struct error *cause)
+{
+    struct redis_queue *queue = context;
+
+    redis_queue_check_closing(queue);
+    if (queue->phase == PHASE_STARTING && cause->kind != ERROR_UNAVAILABLE) {
+        struct error err = *cause;
+
+        error_wrap(&err, "%s", queue->config->name);
+        queue->phase = PHASE_FAILED;
+        queue->queue.events->failed(queue->queue.context, &err);
+    } else if (queue->phase != PHASE_FAILED && (!queue->outage || cause->kind > queue->outage)) {
+        /* Once for an outage, and once more if Redis returns only to refuse us. */
+        queue->outage = cause->kind;
+        log_warning("%s: waiting for Redis: %s", queue->config->name, cause->message);
+    }
+}
+
+static void on_reader_down(void *context, const struct error *cause)
+{
+    take_forget_connection(context);
+    on_down(context, cause);
+}
+
+static void on_recovered(void *context)
+{
+    struct redis_queue *queue = context;
+
+    if (queue->phase != PHASE_SERVING || redis_is_troubled(queue->reader) || redis_is_troubled(queue->writer))
+        return;
+    queue->outage = ERROR_NONE;
+    log_info("%s: Redis is back", queue->config->name);
+}
+
+static void destroy(void *context)
+{
+    struct redis_queue *queue = context;
+    struct queue base = queue->queue;
+
+    if (queue->holds)
+        log_warning("%s: Redis did not take the outcome of %u jobs; they return when their leases run out",
+                    queue->config->name, HASH_COUNT(queue->holds));
+    while (queue->holds)
+        redis_queue_release(queue, queue->holds);
+    redis_close(queue->reader);
+    redis_close(queue->writer);
+    take_free(queue);
+    commit_free(queue);
+    timer_free(queue->tidy);
+    timer_free(queue->close_timer);
+    loop_cancel(queue->loop, &queue->close_step);
+    free(queue->consumer);
+    free(queue->receipt_key);
+    free(queue);
+    base.events->closed(base.context);
+}
+
+static void on_left(void *context, redisReply *reply UNUSED)
+{
+    destroy(context);
+}
+
+static void stop_reader(struct redis_queue *queue)
+{
+    redis_close(queue->reader);
+    queue->reader = NULL;
+    timer_start(queue->close_timer, CLOSE_PATIENCE_MS);
+}
+
+/* Closing waits for the last read, then for the holds, then for leave.lua. */
+static void close_step(void *context)
+{
+    struct redis_queue *queue = context;
+
+    if (queue->reader && !queue->take.busy)
+        stop_reader(queue);
+    if (queue->reader || queue->holds)
+        return;
+    if (!redis_is_up(queue->writer)) {
+        destroy(queue);
+    } else if (queue->phase == PHASE_CLOSING) {
+        queue->phase = PHASE_LEAVING;
+        redis_queue_eval(queue, queue->writer, SCRIPT_LEAVE, 0, on_left);
+    }
+}
+
+static void on_close_timer(void *context)
+{
+    struct redis_queue *queue = context;
+
+    if (!queue->reader) {
+        destroy(queue);
+        return;
+    }
+    stop_reader(queue);
+    redis_queue_check_closing(queue);
+}
+
+void redis_queue_check_closing(struct redis_queue *queue)
+{
+    if (queue->phase >= PHASE_CLOSING)
+        loop_defer(queue->loop, &queue->close_step);
+}
+
+static void close_queue(struct queue *base)
+{
+    struct redis_queue *queue = redis_queue_of(base);
+
+    if (queue->phase >= PHASE_CLOSING)
+        return;
+    if (queue->phase == PHASE_FAILED)
+        queue->outage = ERROR_SYSTEM; /* the owner has reported it */
+    queue->phase = PHASE_CLOSING;
+    timer_start(queue->close_timer, LAST_READ_MS);
+    redis_queue_check_closing(queue);
+}
+
+static void connect_both(struct redis_queue *queue, struct net *net)
+{
+    static const struct redis_events reader_events = {on_reader_up, on_reader_down, on_recovered};
+    static const struct redis_events writer_events = {on_writer_up, on_down, on_recovered};
+
+    /* After an outage, a worker must be back within a lease of the first one that is. */
+    const struct redis_options options = {
+        .address = &queue->config->redis,
+        .scripts = redis_queue_scripts,
+        .script_count = SCRIPT_COUNT,
+        .patience_ms = (uint64_t)MIN(MAX(queue->lease_ms / 3, 2000), 10000),
+        .longest_backoff_ms = (uint64_t)MIN(MAX(queue->lease_ms / 4, 100), 1000),
+    };
+
+    queue->writer = redis_open(net, &options, &writer_events, queue);
+    queue->reader = redis_open(net, &options, &reader_events, queue);
+}
+
+struct queue *redis_queue_open(struct net *net, const struct queue_config *config, const char *worker,
+                               struct error *err)
+{
+    static const struct queue_ops ops = {
+        .allow = take_allow,
+        .begin = commit_begin,
+        .settle = commit_settle,
+        .hand_back = commit_hand_back,
+        .close = close_queue,
+    };
+
+    /* Workers in containers can share a host name and a process id, but must not share leases. */
+    char *consumer = unique_name(worker, err);
+
+    if (!consumer)
+        return NULL;
+
+    struct redis_queue *queue = mem_alloc(sizeof(*queue));
+
+    queue->queue = (struct queue){
+        .ops = &ops,
+        .name = config->name,
+        .replies = config->replies,
+        .weight = config->weight,
+        .durable = true,
+    };
+    queue->loop = net_loop(net);
+    queue->config = config;
+    queue->consumer = consumer;
+    queue->receipt_key = mem_format("%s:receipt:%s", config->requests, consumer);
+    queue->lease_ms = (int64_t)ceil(config->lease_seconds * 1000);
+    queue->reply_ttl_ms = (int64_t)ceil(config->reply_ttl_seconds * 1000);
+    queue->tidy = timer_new(queue->loop, tidy, queue);
+    queue->close_timer = timer_new(queue->loop, on_close_timer, queue);
+    queue->close_step = (struct deferred){.run = close_step, .context = queue};
+    take_init(queue);
+    commit_init(queue);
+    connect_both(queue, net);
+    return &queue->queue;
+}
