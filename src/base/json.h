@@ -31,6 +31,9 @@ bool json_parse(struct slice text, struct slice *value, struct error *err);
 
 enum json_type json_type(struct slice value);
 
+/* Writes, for example, "a string or an array" to an empty buffer, and returns its text. */
+const char *json_type_names(struct buf *out, unsigned types);
+
 /* Fails with ERROR_INVALID, as in "`name` must be a string, not a number", unless `value` has one of `types`.
  */
 bool json_expect(struct slice value, unsigned types, struct slice name, struct error *err);

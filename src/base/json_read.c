@@ -24,7 +24,7 @@ enum json_type json_type(struct slice value)
     }
 }
 
-static const char *describe_types(struct buf *out, unsigned types)
+const char *json_type_names(struct buf *out, unsigned types)
 {
     static const char *const names[] = {"null",     "true or false", "a number",
                                         "a string", "an array",      "an object"};
@@ -45,9 +45,9 @@ bool json_expect(struct slice value, unsigned types, struct slice name, struct e
 
     if (value.size == 0)
         return error_set(err, ERROR_INVALID, "`%.*s` is missing: it must be %s", SLICE_BRIEF(name),
-                         describe_types(&wanted, types));
+                         json_type_names(&wanted, types));
     return error_set(err, ERROR_INVALID, "`%.*s` must be %s, not %s", SLICE_BRIEF(name),
-                     describe_types(&wanted, types), describe_types(&found, json_type(value)));
+                     json_type_names(&wanted, types), json_type_names(&found, json_type(value)));
 }
 
 /* `at` is the opening quote. A quote closes the string if an even number of backslashes precede it. */
