@@ -37,6 +37,12 @@ struct config {
  * Fails with ERROR_INVALID, naming the file and the key. */
 struct config *config_load(const char *path, struct error *err);
 
+/* Like config_load(), from the text of a file. */
+struct config *config_parse(struct slice text, struct error *err);
+
+/* Appends the effective settings as a JSON object, without secrets. */
+void config_describe(const struct config *config, struct buf *out);
+
 /* Accepts NULL. */
 void config_free(struct config *config);
 

@@ -58,3 +58,6 @@ void spec_unref(struct spec *spec);
 
 const char *executor_name(enum executor executor);
 const char *mode_name(enum mode mode);
+
+/* Whether a call can change anything but its own sandbox. */
+bool spec_reaches_outside(const struct spec *spec);

@@ -1,0 +1,124 @@
+#include "config/reader.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+enum {
+    MAX_FILE_BYTES = 4 << 20
+};
+
+#define FIELD(kind, field) .name = #field, .type = &setting_##kind, .offset = offsetof(struct config, field)
+
+static const struct setting config_table[] = {
+    {.name = "queues"},
+    {.name = "policy"},
+    {FIELD(integer, concurrency), .fallback = "64", .lowest = 1, .highest = MAX_COUNT},
+    {FIELD(integer, max_containers), .fallback = "64", .lowest = 1, .highest = MAX_COUNT},
+    {FIELD(seconds, drain_seconds), .fallback = "30", .highest = MAX_SECONDS},
+    {FIELD(bytes, max_envelope_bytes), .fallback = "\"16m\"", .lowest = 64, .highest = MAX_MESSAGE_BYTES},
+    {FIELD(bytes, max_result_bytes), .fallback = "\"16m\"", .lowest = 64, .highest = MAX_MESSAGE_BYTES},
+    {"http", .unsupported = true},
+    {"webhooks", .unsupported = true},
+    {"store_url", .unsupported = true},
+    {0},
+};
+
+static bool read_config(struct config *config, const struct node *root, struct error *err)
+{
+    const struct node *stray_rules = node_member(root, "rules");
+
+    if (stray_rules)
+        return node_fail(stray_rules, err, "belongs inside `policy`");
+    if (!settings_read(config_table, root, config, err) ||
+        !queue_configs_read(config, node_member(root, "queues"), err))
+        return false;
+    config->policy = policy_read(node_member(root, "policy"), config->max_containers, err);
+    return config->policy;
+}
+
+struct config *config_parse(struct slice text, struct error *err)
+{
+    AUTO_NODE struct node *root = node_parse(text, err);
+    struct config *config = mem_alloc(sizeof(*config));
+
+    if (root && read_config(config, root, err))
+        return config;
+    config_free(config);
+    return NULL;
+}
+
+static bool read_file(struct buf *text, const char *path, struct error *err)
+{
+    FILE *file = fopen(path, "re");
+
+    if (!file)
+        return error_set(err, ERROR_INVALID, "cannot open the configuration: %s", strerror(errno));
+    buf_commit(text, fread(buf_reserve(text, MAX_FILE_BYTES + 1), 1, MAX_FILE_BYTES + 1, file));
+
+    bool ok =
+        !ferror(file) || error_set(err, ERROR_INVALID, "cannot read the configuration: %s", strerror(errno));
+
+    fclose(file);
+    return ok && (text->size <= MAX_FILE_BYTES ||
+                  error_set(err, ERROR_INVALID, "the configuration is over %d MiB", MAX_FILE_BYTES >> 20));
+}
+
+struct config *config_load(const char *path, struct error *err)
+{
+    const char *from_environment = getenv("TOOLQ_CONFIG");
+
+    if (!path && from_environment && *from_environment)
+        path = from_environment;
+    if (!path)
+        return config_parse(SLICE("{}"), err);
+
+    AUTO_BUF struct buf text = {0};
+    struct config *config = read_file(&text, path, err) ? config_parse(buf_slice(&text), err) : NULL;
+
+    if (!config)
+        error_wrap(err, "%s%s", path, path == from_environment ? " (from TOOLQ_CONFIG)" : "");
+    return config;
+}
+
+static void describe_rules(const struct policy *policy, const char *name, bool executors, struct buf *out)
+{
+    json_key(out, name);
+    buf_append_byte(out, '[');
+    for (size_t i = 0; i < policy_rule_count(policy); i++) {
+        const struct rule *rule = policy_rule(policy, i);
+
+        if (rule->is_executor == executors) {
+            json_comma(out);
+            rule_describe(rule, out);
+        }
+    }
+    buf_append_byte(out, ']');
+}
+
+void config_describe(const struct config *config, struct buf *out)
+{
+    buf_append_byte(out, '{');
+    settings_write(config_table, config, SECRETS_HIDDEN, out);
+    json_key(out, "queues");
+    buf_append_byte(out, '[');
+    for (size_t i = 0; i < config->queue_count; i++) {
+        json_comma(out);
+        queue_config_describe(&config->queues[i], out);
+    }
+    buf_append_byte(out, ']');
+    describe_rules(config->policy, "rules", false, out);
+    describe_rules(config->policy, "executors", true, out);
+    buf_append_byte(out, '}');
+}
+
+void config_free(struct config *config)
+{
+    if (!config)
+        return;
+    for (size_t i = 0; i < config->queue_count; i++)
+        queue_config_release(&config->queues[i]);
+    free(config->queues);
+    policy_unref(config->policy);
+    settings_release(config_table, config);
+    free(config);
+}

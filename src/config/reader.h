@@ -1,0 +1,41 @@
+/* How the parts of the configuration are read. Private to this folder. */
+#pragma once
+
+#include "config/config.h"
+#include "config/setting.h"
+
+#define MAX_COUNT 1e6
+#define MAX_SECONDS 1e9
+#define MAX_MESSAGE_BYTES (512 << 20) /* the longest string that Redis stores */
+
+/* What every rule inherits. */
+struct inheritance {
+    const struct node *defaults; /* `policy.defaults`, or NULL */
+    int64_t max_containers;
+};
+
+/* `node` may be NULL. */
+struct policy *policy_read(const struct node *node, int64_t max_containers, struct error *err);
+
+/* Checks each of `policy.defaults`, whether or not a rule uses it. */
+bool spec_check_defaults(const struct node *defaults, struct error *err);
+
+/* `name` is the executor's, and `options` may be NULL. */
+struct spec *spec_read(const struct node *name, const struct node *options,
+                       const struct inheritance *inherited, struct error *err);
+bool spec_has_option(const char *name);
+
+/* Appends the members `name` and `options`. */
+void spec_write(const struct spec *spec, enum secrets secrets, struct buf *out);
+
+/* `node` may be NULL. Call queue_config_release() on each of the config's queues, even if this fails. */
+bool queue_configs_read(struct config *config, const struct node *node, struct error *err);
+void queue_config_describe(const struct queue_config *queue, struct buf *out);
+void queue_config_release(struct queue_config *queue);
+
+/* Call redis_address_release() even if this fails. */
+bool redis_address_read(struct redis_address *address, const struct node *url, struct error *err);
+void redis_address_release(struct redis_address *address);
+
+/* The URL without credentials or TLS files, to free(). */
+char *redis_address_name(const struct redis_address *address);

@@ -1,0 +1,288 @@
+#include "config/reader.h"
+#include "config/spec_types.h"
+
+static const struct choice executors[] = {{"docker", EXECUTOR_DOCKER}, {"local", EXECUTOR_LOCAL}, {0}};
+static const struct choice modes[] = {
+    {"warm", MODE_WARM}, {"clean", MODE_CLEAN}, {"ephemeral", MODE_EPHEMERAL}, {0}};
+static const struct choice pull_policies[] = {
+    {"missing", PULL_MISSING},
+    {"always", PULL_ALWAYS},
+    {"never", PULL_NEVER},
+    {"IfNotPresent", PULL_MISSING},
+    {"if_not_present", PULL_MISSING},
+    {"if-not-present", PULL_MISSING},
+    {0},
+};
+
+#define OPTION(key, kind, field)                                                                             \
+    .name = (key), .type = &setting_##kind, .offset = offsetof(struct spec, field)
+#define CONTAINER(key, kind, field) OPTION(key, kind, field), .needs_container = true
+#define LIMIT(low, high) .lowest = (low), .highest = (high), .zero_is_unlimited = true
+
+static const struct setting executor_setting = {OPTION("name", choice, executor), .choices = executors};
+
+static const struct setting option_table[] = {
+    {CONTAINER("image", image, image), .fallback = "\"python:3.12-slim\"", .variable = "DOCKER_TOOL_IMAGE"},
+    {CONTAINER("pull_policy", choice, pull_policy), .fallback = "\"missing\"", .choices = pull_policies},
+    {CONTAINER("docker_host", docker_host, docker_host), .variable = "DOCKER_HOST"},
+    {OPTION("mode", choice, mode), .fallback = "\"clean\"", .variable = "DOCKER_EXECUTOR_MODE",
+     .choices = modes},
+    {CONTAINER("network_mode", text, network_mode), .fallback = "\"none\"",
+     .variable = "DOCKER_NETWORK_MODE"},
+    {CONTAINER("mem_limit", bytes, memory_bytes), .fallback = "\"512m\"", LIMIT(6 << 20, 1e15)},
+    {CONTAINER("nano_cpus", integer, nano_cpus), .fallback = "500000000", LIMIT(1e7, 1e13)},
+    {CONTAINER("pids_limit", integer, pids_limit), .fallback = "256", LIMIT(1, 4 << 20)},
+    {CONTAINER("user", user, user), .fallback = "\"1000:1000\""},
+    {CONTAINER("cap_drop", list, cap_drop), .fallback = "[\"ALL\"]"},
+    {CONTAINER("security_opt", list, security_opt), .fallback = "[\"no-new-privileges\"]"},
+    {CONTAINER("read_only", boolean, read_only)},
+    {CONTAINER("volumes", volumes, volumes)},
+    {CONTAINER("tmpfs", tmpfs, tmpfs)},
+    {CONTAINER("labels", labels, labels)},
+    {OPTION("env", env, env)},
+    {OPTION("shell", shell, shell), .fallback = "[\"/bin/sh\", \"-c\"]"},
+    {OPTION("worker_command", command, worker_command)},
+    {OPTION("idle_ttl_seconds", seconds, idle_ttl_seconds), .fallback = "300",
+     .variable = "DOCKER_IDLE_TTL_SECONDS", .highest = MAX_SECONDS},
+    {OPTION("max_containers", integer, max_containers), LIMIT(1, MAX_COUNT)},
+    {OPTION("spares", integer, spares), .fallback = "2", .highest = MAX_COUNT},
+    {OPTION("calls_per_container", integer, calls_per_container), .fallback = "8", .lowest = 1,
+     .highest = 1024},
+    {OPTION("max_output_bytes", bytes, max_output_bytes), .fallback = "\"1m\"", .lowest = 1,
+     .highest = MAX_MESSAGE_BYTES},
+    {"base_image", .unsupported = true},
+    {"language_packages", .unsupported = true},
+    {"system_packages", .unsupported = true},
+    {"preload", .unsupported = true},
+    {"gpu", .unsupported = true},
+    {"runtime", .unsupported = true},
+    {"workdir", .unsupported = true},
+    {"container_id", .unsupported = true},
+    {"session_ttl_seconds", .unsupported = true},
+    {0},
+};
+
+const char *executor_name(enum executor executor)
+{
+    return choice_name(executors, executor);
+}
+
+const char *mode_name(enum mode mode)
+{
+    return choice_name(modes, mode);
+}
+
+bool spec_has_option(const char *name)
+{
+    return settings_find(option_table, name);
+}
+
+bool spec_check_defaults(const struct node *defaults, struct error *err)
+{
+    struct spec scratch = {0};
+    bool ok = settings_read(option_table, defaults, &scratch, err);
+
+    settings_release(option_table, &scratch);
+    return ok;
+}
+
+static bool read_executor(struct spec *spec, const struct node *name, struct error *err)
+{
+    if (!node_expect(name, JSON_STRING, err))
+        return false;
+    if (strcmp(name->text, "docker-sandbox") == 0)
+        return node_fail(name, err, "is `docker-sandbox`, a name reserved for later use: use `docker`");
+    if (strcmp(name->text, "k8s") == 0 || strcmp(name->text, "qworker") == 0)
+        return node_fail(name, err, "is `%s`, which is not supported by this version of toolq: use `docker`",
+                         name->text);
+    return setting_read(&executor_setting, name, spec, err);
+}
+
+static const struct node *own_or_inherited(const struct node *options, const struct inheritance *inherited,
+                                           const char *name)
+{
+    const struct node *own = node_member(options, name);
+
+    return own ? own : node_member(inherited->defaults, name);
+}
+
+static bool read_option(struct spec *spec, const struct setting *option, const struct node *options,
+                        const struct inheritance *inherited, struct error *err)
+{
+    bool is_local = spec->executor == EXECUTOR_LOCAL;
+
+    if (is_local && option->needs_container) {
+        const struct node *own = node_member(options, option->name);
+
+        return !own ||
+               node_fail(own, err, "needs a container, which `local` has not: remove it, or use `docker`");
+    }
+
+    const struct node *given = own_or_inherited(options, inherited, option->name);
+    AUTO_NODE struct node *variable =
+        !given && !is_local && option->variable ? node_from_environment(option->variable) : NULL;
+
+    return setting_read(option, given ? given : variable, spec, err) ||
+           (variable && error_wrap(err, "in the environment"));
+}
+
+/* An inherited value gives way to what the rule can do. The rule's own value is a demand, and is refused. */
+static bool may_override(const struct node *options, const char *name, const char *complaint,
+                         struct error *err)
+{
+    const struct node *own = node_member(options, name);
+
+    return !own || node_fail(own, err, "%s", complaint);
+}
+
+static bool cap(int64_t *value, int64_t highest, const struct node *options, const char *name,
+                const char *complaint, struct error *err)
+{
+    if (*value <= highest)
+        return true;
+    *value = highest;
+    return may_override(options, name, complaint, err);
+}
+
+static bool settle_local(struct spec *spec, const struct node *options, struct error *err)
+{
+    if (spec->mode != MODE_WARM &&
+        !may_override(options, "mode", "can only be `warm` under `local`: remove it, or use `docker`", err))
+        return false;
+    spec->mode = MODE_WARM;
+    return cap(&spec->spares, 0, options, "spares", "can only be 0 under `local`: remove it", err);
+}
+
+static bool settle_clean(struct spec *spec, const struct node *options, const struct inheritance *inherited,
+                         struct error *err)
+{
+    /* A rule that asks for `clean` itself overrides the defaults' `read_only`. */
+    const struct node *read_only = node_member(options, "mode")
+                                       ? node_member(options, "read_only")
+                                       : own_or_inherited(options, inherited, "read_only");
+
+    if (read_only && !spec->read_only)
+        return node_fail(read_only, err,
+                         "cannot be false in `clean` mode: set `mode` to `warm` or `ephemeral`");
+    spec->read_only = true;
+    return true;
+}
+
+static bool settle_pool(struct spec *spec, const struct node *options, const struct inheritance *inherited,
+                        struct error *err)
+{
+    if (spec->max_containers == 0)
+        spec->max_containers = inherited->max_containers;
+    return cap(&spec->max_containers, inherited->max_containers, options, "max_containers",
+               "is above the worker's: lower it, or raise `max_containers` at the top level", err) &&
+           cap(&spec->spares, spec->max_containers, options, "spares", "is above `max_containers`: lower it",
+               err) &&
+           (spec->mode == MODE_WARM ||
+            cap(&spec->calls_per_container, 1, options, "calls_per_container",
+                "needs `mode` to be `warm`: other modes run one call at a time", err));
+}
+
+/* The "/target:" within an item of `volumes` or `tmpfs`, counting through both. */
+static struct slice mount_target(const struct spec *spec, size_t index)
+{
+    const char *target = index < spec->volumes.count ? strchr(spec->volumes.items[index], ':') + 1
+                                                     : spec->tmpfs.items[index - spec->volumes.count];
+    size_t length = strcspn(target, ":");
+
+    while (target[length - 1] == '/')
+        length--;
+    return (struct slice){target, length};
+}
+
+static bool check_mounts(const struct spec *spec, const struct node *options,
+                         const struct inheritance *inherited, struct error *err)
+{
+    for (size_t i = 0; i < spec->volumes.count + spec->tmpfs.count; i++)
+        for (size_t earlier = 0; earlier < i; earlier++)
+            if (slice_equal(mount_target(spec, i), mount_target(spec, earlier)))
+                return node_fail(
+                    own_or_inherited(options, inherited, i < spec->volumes.count ? "volumes" : "tmpfs"), err,
+                    "mounts on %.*s, as does another volume or tmpfs: keep one",
+                    SLICE_BRIEF(mount_target(spec, i)));
+    return true;
+}
+
+static void put_shell_before_command(struct spec *spec)
+{
+    struct strlist argv = {0};
+
+    for (size_t i = 0; i < spec->shell.count; i++)
+        strlist_add(&argv, spec->shell.items[i]);
+    strlist_add(&argv, spec->worker_command.items[0]);
+    strlist_free(&spec->worker_command);
+    spec->worker_command = argv;
+}
+
+static bool read_options(struct spec *spec, const struct node *options, const struct inheritance *inherited,
+                         struct error *err)
+{
+    if (!settings_check_keys(option_table, options, err))
+        return false;
+    for (const struct setting *option = option_table; option->name; option++)
+        if (!read_option(spec, option, options, inherited, err))
+            return false;
+
+    const struct node *command = own_or_inherited(options, inherited, "worker_command");
+
+    if (command && command->type == JSON_STRING)
+        put_shell_before_command(spec);
+    return (spec->executor != EXECUTOR_LOCAL || settle_local(spec, options, err)) &&
+           (spec->mode != MODE_CLEAN || settle_clean(spec, options, inherited, err)) &&
+           settle_pool(spec, options, inherited, err) && check_mounts(spec, options, inherited, err);
+}
+
+struct spec *spec_read(const struct node *name, const struct node *options,
+                       const struct inheritance *inherited, struct error *err)
+{
+    struct spec *spec = spec_ref(mem_alloc(sizeof(*spec)));
+    AUTO_BUF struct buf description = {0};
+
+    if (!read_executor(spec, name, err) || !read_options(spec, options, inherited, err)) {
+        spec_unref(spec);
+        return NULL;
+    }
+    buf_append_byte(&description, '{');
+    spec_write(spec, SECRETS_SHOWN, &description);
+    digest_text(spec->digest, buf_slice(&description));
+    return spec;
+}
+
+void spec_write(const struct spec *spec, enum secrets secrets, struct buf *out)
+{
+    setting_write(&executor_setting, spec, secrets, out);
+    json_key(out, "options");
+    buf_append_byte(out, '{');
+    for (const struct setting *option = option_table; option->name; option++)
+        if (spec->executor != EXECUTOR_LOCAL || !option->needs_container)
+            setting_write(option, spec, secrets, out);
+    buf_append_byte(out, '}');
+}
+
+bool spec_reaches_outside(const struct spec *spec)
+{
+    if (spec->executor == EXECUTOR_LOCAL || strcmp(spec->network_mode, "none") != 0)
+        return true;
+    for (size_t i = 0; i < spec->volumes.count; i++)
+        if (strcmp(strrchr(spec->volumes.items[i], ':'), ":rw") == 0)
+            return true;
+    return false;
+}
+
+struct spec *spec_ref(struct spec *spec)
+{
+    spec->references++;
+    return spec;
+}
+
+void spec_unref(struct spec *spec)
+{
+    if (!spec || --spec->references > 0)
+        return;
+    settings_release(option_table, spec);
+    free(spec);
+}

@@ -1,0 +1,12 @@
+/* The types of setting that describe a sandbox. They take the shapes that Docker's tools take, and fill
+ * their fields in the one form that spec.h gives. */
+#pragma once
+
+#include "config/setting.h"
+
+/* char * */
+extern const struct setting_type setting_image, setting_docker_host, setting_user;
+
+/* struct strlist. A command that is a string becomes one item. */
+extern const struct setting_type setting_env, setting_labels, setting_volumes, setting_tmpfs, setting_shell,
+    setting_command;
