@@ -5,6 +5,8 @@
 #include <string.h>
 
 static const struct command *const commands[] = {
+    &check_command,
+    &explain_command,
     NULL,
 };
 
