@@ -134,10 +134,12 @@ static void fail_unless_outage(struct docker_container *container, const struct 
 /* Closing the attach comes first: with unread output in it, the engine cannot remove the container. */
 static void remove_container(struct docker_container *container)
 {
+    bool is_exiting = container->phase == PHASE_RUNNING;
+
     stop_waiting(container);
     container->phase = PHASE_REMOVING;
     if (container->may_exist)
-        removal_start(&container->docker->removals, container->name, &container->report);
+        removal_start(&container->docker->removals, container->name, is_exiting, &container->report);
     else
         loop_defer(container->docker->loop, &container->report);
 }

@@ -4,12 +4,22 @@
 
 #include <utlist.h>
 
+enum {
+    GRACE_MS = 500
+};
+
+enum step {
+    STEP_LET_GO, /* a container that goes by itself saves the engine a run of its OCI runtime */
+    STEP_FORCE,
+    STEP_WATCH, /* the engine had begun already */
+};
+
 struct removal {
     struct removals *removals;
     char *name;
     struct deferred *settled; /* NULL once told */
     struct http_exchange *request;
-    bool is_watching;
+    enum step step;
     struct removal *prev, *next;
 };
 
@@ -30,13 +40,24 @@ static void discard(struct removal *removal)
     free(removal);
 }
 
-static void ask(struct removal *removal, const char *method, const char *suffix)
+static void take_step(struct removal *removal, enum step step)
 {
-    AUTO_FREE char *path = mem_format("/containers/%s%s", removal->name, suffix);
-    struct http_request request = {.method = method, .path = path, .timeout_ms = ENGINE_SLOW_MS};
+    AUTO_FREE char *path = mem_format("/containers/%s%s", removal->name,
+                                      step == STEP_FORCE ? "?force=1&v=1" : "/wait?condition=removed");
+    const struct http_request request = {
+        .method = step == STEP_FORCE ? "DELETE" : "POST",
+        .path = path,
+        .timeout_ms = step == STEP_LET_GO ? GRACE_MS : ENGINE_SLOW_MS,
+    };
 
+    removal->step = step;
     removal->request =
         engine_send(removal->removals->engine, request, (struct http_events){.done = on_answer}, removal);
+}
+
+static bool is_gone(const struct http_response *response)
+{
+    return response && (http_is_success(response->status) || response->status == HTTP_NOT_FOUND);
 }
 
 static void on_answer(void *context, const struct http_response *response, const struct error *err)
@@ -45,18 +66,19 @@ static void on_answer(void *context, const struct http_response *response, const
     struct error refusal;
 
     removal->request = NULL;
+    if (removal->step == STEP_LET_GO && !is_gone(response)) {
+        take_step(removal, STEP_FORCE);
+        return;
+    }
     if (err) {
         engine_lost(removal->removals->engine, err);
         return;
     }
-
-    /* The engine has begun by itself, because the guest exited. */
-    if (response->status == HTTP_CONFLICT && !removal->is_watching) {
-        removal->is_watching = true;
-        ask(removal, "POST", "/wait?condition=removed");
+    if (removal->step == STEP_FORCE && response->status == HTTP_CONFLICT) {
+        take_step(removal, STEP_WATCH);
         return;
     }
-    if (!http_is_success(response->status) && response->status != HTTP_NOT_FOUND) {
+    if (!is_gone(response)) {
         engine_refusal(response, ERROR_SANDBOX, &refusal);
         log_warning("cannot remove the container %s, which is left to the sweep: %s", removal->name,
                     refusal.message);
@@ -65,24 +87,23 @@ static void on_answer(void *context, const struct http_response *response, const
     discard(removal);
 }
 
-static void follow_engine(struct removal *removal)
+static void begin(struct removal *removal, enum step step)
 {
     http_cancel(removal->request);
     removal->request = NULL;
-    removal->is_watching = false;
     if (engine_is_up(removal->removals->engine))
-        ask(removal, "DELETE", "?force=1&v=1");
+        take_step(removal, step);
     else
         tell(removal);
 }
 
-void removal_start(struct removals *removals, const char *name, struct deferred *settled)
+void removal_start(struct removals *removals, const char *name, bool is_exiting, struct deferred *settled)
 {
     struct removal *removal = mem_alloc(sizeof(*removal));
 
     *removal = (struct removal){.removals = removals, .name = mem_strdup(name), .settled = settled};
     DL_APPEND(removals->list, removal);
-    follow_engine(removal);
+    begin(removal, is_exiting ? STEP_LET_GO : STEP_FORCE);
 }
 
 void removals_follow_engine(struct removals *removals)
@@ -90,7 +111,7 @@ void removals_follow_engine(struct removals *removals)
     struct removal *removal;
 
     DL_FOREACH(removals->list, removal)
-        follow_engine(removal);
+        begin(removal, STEP_FORCE);
 }
 
 void removals_clear(struct removals *removals)

@@ -11,9 +11,10 @@ struct removals {
     struct removal *list;
 };
 
-/* Kills a container and removes it with its anonymous volumes. `settled` is deferred once the container is
- * gone, or the engine is down; in that case the removal is made up for when it is back. */
-void removal_start(struct removals *removals, const char *name, struct deferred *settled);
+/* Kills a container and removes it with its anonymous volumes; one that `is_exiting` first gets a moment to
+ * go by itself. `settled` is deferred once the container is gone, or the engine is down; in that case the
+ * removal is made up for when it is back. */
+void removal_start(struct removals *removals, const char *name, bool is_exiting, struct deferred *settled);
 
 void removals_follow_engine(struct removals *removals);
 

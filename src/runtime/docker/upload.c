@@ -22,11 +22,22 @@ struct file {
     struct slice content;
 };
 
+/* An upload reaches into volumes, where it would overwrite a file of the user's. */
+static bool has_volume_in_etc(const struct spec *spec)
+{
+    for (size_t i = 0; i < spec->volumes.count; i++)
+        if (strstr(spec->volumes.items[i], ":/etc"))
+            return true;
+    return false;
+}
+
 enum upload_kind upload_kind_for(const struct spec *spec)
 {
     if (spec->read_only)
         return UPLOAD_TO_VOLUME;
-    return strcmp(spec->network_mode, "none") == 0 ? UPLOAD_WITH_HOSTS : UPLOAD_TO_ROOT;
+    if (strcmp(spec->network_mode, "none") == 0 && !has_volume_in_etc(spec))
+        return UPLOAD_WITH_HOSTS;
+    return UPLOAD_TO_ROOT;
 }
 
 const char *upload_destination(enum upload_kind kind)
