@@ -1,0 +1,99 @@
+#include "guest/collect.h"
+
+#include "guest/fs.h"
+#include "guest/glob.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <unistd.h>
+
+struct match {
+    char *path;
+    uint64_t size;
+    uint32_t mode;
+};
+
+struct matches {
+    struct match *items;
+    size_t count;
+    size_t sorted; /* those that earlier patterns found */
+    uint64_t bytes, max_bytes;
+};
+
+static void matches_free(struct matches *matches)
+{
+    for (size_t i = 0; i < matches->count; i++)
+        free(matches->items[i].path);
+    free(matches->items);
+}
+
+static int compare_paths(const void *a, const void *b)
+{
+    return strcmp(((const struct match *)a)->path, ((const struct match *)b)->path);
+}
+
+static bool add_match(void *context, const char *path, const struct stat *status, struct error *err)
+{
+    struct matches *matches = context;
+    struct match match = {(char *)path, (uint64_t)status->st_size, status->st_mode & 0777};
+
+    if (matches->sorted > 0 && bsearch(&match, matches->items, matches->sorted, sizeof(match), compare_paths))
+        return true;
+    matches->bytes += strlen(path) + match.size;
+    if (matches->bytes > matches->max_bytes)
+        return error_set(err, ERROR_TOO_LARGE,
+                         "the files come to more than %" PRIu64
+                         " bytes; match fewer, or raise `max_result_bytes`",
+                         matches->max_bytes);
+    if ((matches->count & (matches->count - 1)) == 0)
+        matches->items = mem_resize(matches->items, 2 * matches->count + 1, sizeof(match));
+    match.path = mem_strdup(path);
+    matches->items[matches->count++] = match;
+    return true;
+}
+
+static bool find_matches(struct matches *matches, int directory, struct slice patterns, struct error *err)
+{
+    for (; patterns.size > 0; patterns = slice_after(patterns, strlen(patterns.data) + 1)) {
+        if (!glob_search(directory, patterns.data, add_match, matches, err))
+            return false;
+        if (matches->count > matches->sorted)
+            qsort(matches->items, matches->count, sizeof(struct match), compare_paths);
+        matches->sorted = matches->count;
+    }
+    return true;
+}
+
+/* Another call may have put a FIFO in the file's place, or still be adding to it. */
+static bool send_file(struct link *link, uint32_t call, int directory, const struct match *match,
+                      struct error *err)
+{
+    AUTO_CLOSE int fd = fs_open_beneath(directory, match->path, O_RDONLY | O_NONBLOCK);
+    char piece[FRAME_MAX_PAYLOAD];
+    ssize_t count;
+
+    if (fd < 0)
+        return error_set(err, ERROR_TOOL_ERROR, "cannot read %.120s: %s", match->path, strerror(errno));
+    frame_put_prefixed(&link->output, FRAME_FILE, call, BYTES_OF(match->mode), slice_of(match->path));
+    link_relieve(link);
+    for (uint64_t left = match->size; left > 0; left -= (uint64_t)count) {
+        count = read(fd, piece, MIN(left, sizeof(piece)));
+        if (count <= 0)
+            return error_set(err, ERROR_TOOL_ERROR, "%.120s changed while it was being read", match->path);
+        frame_put(&link->output, FRAME_FILE_DATA, call, (struct slice){piece, (size_t)count});
+        link_relieve(link);
+    }
+    return true;
+}
+
+bool collect_files(struct link *link, uint32_t call, int directory, struct slice patterns, uint64_t max_bytes,
+                   struct error *err)
+{
+    CLEANUP(matches_free) struct matches matches = {.max_bytes = max_bytes};
+    bool ok = find_matches(&matches, directory, patterns, err);
+
+    for (size_t i = 0; ok && i < matches.count; i++)
+        ok = send_file(link, call, directory, &matches.items[i], err);
+    return ok || error_wrap(err, "`outputs`");
+}

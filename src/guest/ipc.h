@@ -1,0 +1,16 @@
+/* Kernel objects that outlive their processes and have no path. */
+#pragma once
+
+#include "base/error.h"
+
+/* Removes all System V shared memory, semaphores and message queues. Only for a private IPC namespace. */
+bool ipc_remove_all(struct error *err);
+
+/* A session keyring that only this process and its descendants have. */
+struct keyring {
+    long id;               /* negative if keys are out of reach, as under Docker's default seccomp profile */
+    char description[128]; /* its owner and permissions */
+};
+
+void keyring_join(struct keyring *keyring);
+bool keyring_clear(const struct keyring *keyring, struct error *err);

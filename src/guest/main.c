@@ -1,0 +1,168 @@
+/* The guest's entry point. binary.h describes its command line. */
+#include "guest/fs.h"
+#include "guest/keeper.h"
+#include "guest/router.h"
+#include "guest/wipe.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <getopt.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    MAX_SLOTS = 1 << 20
+};
+
+static bool parse_options(struct guest *guest, int argc, char **argv, struct error *err)
+{
+    static const struct option options[] = {
+        {"work", required_argument, NULL, 'w'},
+        {"slots", required_argument, NULL, 's'},
+        {"temporary", no_argument, NULL, 't'},
+        {"clean", no_argument, NULL, 'c'},
+        {"wipe", required_argument, NULL, 'W'},
+        {"keep", required_argument, NULL, 'K'},
+        {0},
+    };
+    int option;
+
+    while ((option = getopt_long(argc, argv, "", options, NULL)) != -1 && option != '?') {
+        if (option == 'w')
+            guest->work = optarg;
+        else if (option == 's')
+            guest->slots = (unsigned)MIN(strtoul(optarg, NULL, 10), MAX_SLOTS);
+        else if (option == 't')
+            guest->temporary = true;
+        else if (option == 'c')
+            guest->clean = true;
+        else
+            strlist_add(option == 'W' ? &guest->wipe : &guest->keep, optarg);
+    }
+    if (option == '?' || optind < argc || !guest->work || guest->slots == 0)
+        return error_set(err, ERROR_INVALID,
+                         "usage: toolq-guest --work DIR [--slots N] [--temporary] "
+                         "[--clean [--wipe DIR]... [--keep DIR]...]");
+    if (guest->clean && (guest->slots > 1 || !guest->is_init))
+        return error_set(err, ERROR_INVALID, "`clean` mode needs one slot, and the guest to be PID 1");
+    return true;
+}
+
+/* Whatever our parent left open must not reach tool code. */
+static bool close_inherited(struct error *err)
+{
+    AUTO_CLOSE int directory = fs_open_directory(AT_FDCWD, "/proc/self/fd");
+    struct listing entry;
+
+    if (directory < 0)
+        return error_from_errno(err, "cannot read /proc");
+    for (listing_start(&entry, directory); listing_next(&entry);) {
+        int fd = (int)strtol(entry.name, NULL, 10);
+
+        if (fd > STDERR_FILENO && fd != directory)
+            close(fd);
+    }
+    return true;
+}
+
+/* Returns a signalfd. No signal has a handler. PID 1 is never sent one that it has not asked for; any other
+ * process must block them to be safe, and takes TERM as the word to stop. */
+static int watch_signals(bool is_init)
+{
+    sigset_t watched;
+    sigset_t all;
+
+    for (int number = 1; number < NSIG; number++)
+        signal(number, SIG_DFL);
+    sigfillset(&all);
+    sigemptyset(&watched);
+    sigaddset(&watched, SIGCHLD);
+    if (!is_init)
+        sigaddset(&watched, SIGTERM);
+    sigprocmask(SIG_SETMASK, is_init ? &watched : &all, NULL);
+    return signalfd(-1, &watched, SFD_NONBLOCK | SFD_CLOEXEC);
+}
+
+static bool prepare_work(struct guest *guest, struct error *err)
+{
+    const char *given = guest->work;
+
+    if (!guest->temporary)
+        mkdir(given, 0700);
+
+    char *path = realpath(given, NULL);
+
+    if (path && guest->temporary) {
+        AUTO_FREE char *parent = path;
+
+        path = mkdtemp(mem_format("%s/toolq-XXXXXX", parent));
+    }
+    if (!path || access(path, W_OK | X_OK) < 0)
+        return error_from_errno(err, "cannot write in %s", given);
+    guest->work = path;
+    return true;
+}
+
+static void choose_home(const struct guest *guest)
+{
+    const char *home = getenv("HOME");
+
+    if (!home || access(home, W_OK) < 0)
+        setenv("HOME", guest->temporary ? guest->work : "/tmp", true);
+}
+
+static bool serve(const struct guest *guest, int signals, struct error *err)
+{
+    struct link link = link_open(STDIN_FILENO, STDOUT_FILENO, true);
+    struct wiper *wiper = NULL;
+
+    if (guest->slots > 1 || !guest->is_init)
+        return router_run(guest, &link, signals, err);
+    if (guest->clean && !(wiper = wiper_new(guest, err)))
+        return false;
+    frame_put(&link.output, FRAME_HELLO, 0, SLICE(""));
+    keeper_run(guest, 0, &link, signals, wiper);
+    return true;
+}
+
+static bool run(struct guest *guest, struct error *err)
+{
+    if (!close_inherited(err))
+        return false;
+
+    int signals = watch_signals(guest->is_init);
+
+    if (signals < 0)
+        return error_from_errno(err, "cannot watch for signals");
+    oom_open(&guest->oom, guest->is_init);
+    traits_read(&guest->traits);
+    prctl(PR_SET_NAME, "toolq-guest");
+
+    /* Tool code runs as our user. This keeps it out of our memory and away from the channel. */
+    if (prctl(PR_SET_DUMPABLE, 0) < 0)
+        return error_from_errno(err, "cannot protect the guest");
+    if (!prepare_work(guest, err))
+        return false;
+    choose_home(guest);
+
+    bool ok = serve(guest, signals, err);
+
+    if (guest->temporary)
+        fs_remove(guest->work);
+    return ok;
+}
+
+int main(int argc, char **argv)
+{
+    struct guest guest = {.slots = 1, .is_init = getpid() == 1};
+    struct error err;
+
+    if (parse_options(&guest, argc, argv, &err) && run(&guest, &err))
+        return EXIT_SUCCESS;
+    fprintf(stderr, "%s\n", err.message);
+    return EXIT_FAILURE;
+}

@@ -1,0 +1,36 @@
+/* What a call asks for, gathered from its frames. Files and input are written out as they come. One struct
+ * serves call after call, and keeps its buffers. */
+#pragma once
+
+#include "guest/spawn.h"
+#include "wire/frame.h"
+
+struct request {
+    const char *path; /* of the call's directory */
+    int directory;    /* -1 until the call needs it */
+
+    /* Each word ends with NUL. */
+    struct buf args, env, globs;
+
+    struct buf cwd;
+    struct buf file_name; /* the last */
+    int file;
+    int input;
+    struct buf argv, envp, scratch;
+};
+
+/* `path` must outlive the request. */
+void request_init(struct request *request, const char *path);
+
+/* Takes an ARG, ENV, CWD, STDIN, GLOB, FILE or FILE_DATA frame. */
+bool request_add(struct request *request, struct frame *frame, struct error *err);
+
+/* Fills in the words, directories and standard input of `command`, which are valid until request_reset(). */
+bool request_complete(struct request *request, uint64_t run_flags, struct command *command,
+                      struct error *err);
+
+/* Forgets the call, but leaves its directory on disk. */
+void request_reset(struct request *request);
+
+/* The directory for calls in a slot, as a string to free(). */
+char *request_path(const char *work, unsigned slot);

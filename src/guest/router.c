@@ -1,0 +1,365 @@
+#include "guest/router.h"
+
+#include "base/clock.h"
+#include "guest/fs.h"
+#include "guest/keeper.h"
+#include "guest/request.h"
+#include "guest/tree.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum call_state {
+    CALL_NONE,
+    CALL_ARRIVING,
+    CALL_SENT,   /* the worker has sent RUN or CANCEL */
+    CALL_EXITED, /* EXIT has gone to the worker */
+};
+
+/* Enough of a call to end it in its keeper's stead. */
+struct call {
+    enum call_state state;
+    uint32_t id;
+    uint32_t owed;   /* credit */
+    uint64_t offset; /* of its first frame, in all that the slot's link carries */
+    uint64_t earlier_oom_kills;
+    bool cancelled;
+    bool orphaned;  /* it has no keeper */
+    int fork_error; /* if it never had one */
+};
+
+struct slot {
+    struct link link; /* its descriptor is -1 while there is no keeper */
+    int far_end;      /* the keeper's end of the link, kept to see what a dead one had not read */
+    struct call call;
+};
+
+struct router {
+    const struct guest *guest;
+    struct link *link;
+    int signals;
+
+    unsigned used; /* slots past this have never had a keeper */
+    struct slot *slots;
+    pid_t *keepers;       /* of each slot, or 0 */
+    struct pollfd *fds;   /* FIXED_FDS, then one for each slot */
+    int64_t sweep_end_us; /* while a dead keeper's processes are being killed, when to give up; else 0 */
+    bool has_survivors;
+};
+
+enum {
+    FD_INPUT,
+    FD_OUTPUT,
+    FD_SIGNALS,
+    FIXED_FDS
+};
+
+static void disconnect(struct slot *slot)
+{
+    fs_close(&slot->link.input_fd);
+    fs_close(&slot->far_end);
+    link_free(&slot->link);
+    slot->link = (struct link){.input_fd = -1, .output_fd = -1};
+}
+
+static _Noreturn void become_keeper(struct router *router, unsigned index)
+{
+    int fd = router->slots[index].far_end;
+    sigset_t all;
+
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, NULL);
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    router->slots[index].far_end = -1;
+    for (unsigned i = 0; i < router->used; i++)
+        disconnect(&router->slots[i]);
+
+    /* Let go of the worker's channel, but keep its numbers taken. */
+    link_free(router->link);
+    dup2(fd, router->link->input_fd);
+    dup2(fd, router->link->output_fd);
+    close(fd);
+
+    struct link link = link_open(router->link->input_fd, router->link->output_fd, false);
+
+    keeper_run(router->guest, index, &link, router->signals, NULL);
+    _exit(EXIT_SUCCESS);
+}
+
+/* Leaves errno on failure. */
+static bool start_keeper(struct router *router, unsigned index)
+{
+    struct slot *slot = &router->slots[index];
+    int ends[2];
+
+    if (slot->far_end < 0) {
+        if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+            return false;
+        slot->link = link_open(ends[0], ends[0], false);
+        slot->far_end = ends[1];
+    }
+    router->used = MAX(router->used, index + 1);
+    oom_expose(&router->guest->oom);
+
+    pid_t pid = fork();
+    int fork_error = errno;
+
+    if (pid == 0)
+        become_keeper(router, index);
+    oom_shelter(&router->guest->oom);
+    router->keepers[index] = MAX(pid, 0);
+    errno = fork_error;
+    return pid > 0;
+}
+
+static void find_keeper(struct router *router, unsigned index)
+{
+    struct slot *slot = &router->slots[index];
+
+    if (router->keepers[index] || start_keeper(router, index))
+        return;
+    slot->call.orphaned = true;
+    slot->call.fork_error = errno;
+    router->used = MAX(router->used, index + 1);
+    disconnect(slot);
+}
+
+static struct slot *slot_of(struct router *router, uint32_t id)
+{
+    for (unsigned i = 0; i < router->used; i++)
+        if (router->slots[i].call.state != CALL_NONE && router->slots[i].call.id == id)
+            return &router->slots[i];
+    return NULL;
+}
+
+/* Takes the first free slot, so that few keepers are made and those stay in the processor's caches. */
+static struct slot *admit(struct router *router, uint32_t id)
+{
+    for (unsigned i = 0; i < router->guest->slots; i++) {
+        struct slot *slot = &router->slots[i];
+
+        if (slot->call.state != CALL_NONE)
+            continue;
+        slot->call = (struct call){
+            .state = CALL_ARRIVING,
+            .id = id,
+            .offset = slot->link.written + slot->link.output.size,
+            .earlier_oom_kills = oom_kills(&router->guest->oom),
+        };
+        find_keeper(router, i);
+        return slot;
+    }
+    router->link->closed = true;
+    return NULL;
+}
+
+static void pass_to_keeper(struct router *router, const struct frame *frame)
+{
+    if (frame->type == FRAME_HEARTBEAT)
+        return;
+
+    struct slot *slot = slot_of(router, frame->call);
+
+    if (!slot && frame->type != FRAME_CANCEL)
+        slot = admit(router, frame->call);
+    if (!slot || slot->call.state == CALL_EXITED)
+        return;
+    if (frame->type == FRAME_RUN || frame->type == FRAME_CANCEL)
+        slot->call.state = CALL_SENT;
+    slot->call.cancelled |= frame->type == FRAME_CANCEL;
+    slot->call.owed += (uint32_t)frame->whole.size;
+    if (!slot->call.orphaned)
+        buf_append(&slot->link.output, frame->whole);
+}
+
+static void release(struct router *router, struct call *call)
+{
+    struct error reason;
+    bool fit = router->has_survivors ? error_set(&reason, ERROR_SANDBOX, TREE_SURVIVORS)
+                                     : traits_verify(&router->guest->traits, &reason);
+
+    link_put_release(router->link, call->id, fit ? NULL : &reason);
+    call->state = CALL_NONE;
+}
+
+static void pass_to_worker(struct router *router, struct slot *slot)
+{
+    struct call *call = &slot->call;
+    struct frame frame;
+    uint32_t credit;
+
+    while (link_next(&slot->link, &frame)) {
+        if (frame.type == FRAME_READY) {
+            release(router, call);
+            continue;
+        }
+        buf_append(&router->link->output, frame.whole);
+        if (frame.type == FRAME_CREDIT && frame_take_prefix(&frame, &credit, sizeof(credit)))
+            call->owed -= credit;
+        else if (frame.type == FRAME_EXIT)
+            call->state = CALL_EXITED;
+        else if (frame.type == FRAME_RETIRE)
+            call->state = CALL_NONE;
+    }
+}
+
+/* Whether the keeper had read nothing of its call, so that another can take over the link as it is. */
+static bool is_untouched(const struct slot *slot)
+{
+    int unread = 0;
+
+    ioctl(slot->far_end, FIONREAD, &unread);
+    return slot->link.written - (uint64_t)unread == slot->call.offset;
+}
+
+static void bury_keeper(struct router *router, unsigned index)
+{
+    struct slot *slot = &router->slots[index];
+
+    router->keepers[index] = 0;
+    while (link_receive(&slot->link))
+        pass_to_worker(router, slot);
+    if (slot->call.state != CALL_NONE && is_untouched(slot)) {
+        find_keeper(router, index);
+        return;
+    }
+    disconnect(slot);
+    slot->call.orphaned = true;
+    router->sweep_end_us = clock_now_us() + TREE_PATIENCE_MS * US_PER_MS;
+}
+
+/* A keeper that was stopped is killed, for whatever stopped it can do so again. */
+static void reap(struct router *router)
+{
+    int status;
+    pid_t pid;
+
+    while ((pid = waitpid(-1, &status, WNOHANG | WUNTRACED | __WALL)) > 0) {
+        for (unsigned i = 0; i < router->used; i++) {
+            if (router->keepers[i] != pid)
+                continue;
+            if (WIFSTOPPED(status))
+                kill(pid, SIGKILL);
+            else
+                bury_keeper(router, i);
+        }
+    }
+}
+
+static void sweep(struct router *router)
+{
+    if (!tree_kill_strays(router->keepers, router->used)) {
+        router->sweep_end_us = 0;
+    } else if (clock_now_us() >= router->sweep_end_us) {
+        router->sweep_end_us = 0;
+        router->has_survivors = true;
+    }
+}
+
+static void report_orphan(struct router *router, const struct call *call)
+{
+    struct frame_exit result = {.flags = call->cancelled ? EXIT_CANCELLED : 0};
+    struct error err;
+
+    if (call->fork_error) {
+        errno = call->fork_error;
+        error_from_errno(&err, "cannot start the command");
+        link_put_fault(router->link, call->id, &err);
+    } else {
+        result.flags |= EXIT_UNKNOWN;
+        result.signal = SIGKILL;
+        result.code = 128 + SIGKILL;
+        if (oom_kills(&router->guest->oom) > call->earlier_oom_kills)
+            result.flags |= EXIT_OOM;
+    }
+    link_put_exit(router->link, call->id, &result);
+}
+
+/* Does what the keeper would have: takes the rest of the request, and ends the call once nothing of it runs.
+ */
+static void tend_orphan(struct router *router, unsigned index)
+{
+    struct call *call = &router->slots[index].call;
+
+    if (call->state == CALL_ARRIVING)
+        link_put_credit(router->link, call->id, &call->owed);
+    if (call->state == CALL_NONE || call->state == CALL_ARRIVING || router->sweep_end_us)
+        return;
+    if (call->state == CALL_SENT)
+        report_orphan(router, call);
+
+    AUTO_FREE char *path = request_path(router->guest->work, index);
+
+    fs_remove(path);
+    release(router, call);
+}
+
+static void await_events(struct router *router)
+{
+    struct link *link = router->link;
+    struct pollfd *fds = router->fds;
+    short wanted = link_is_congested(link) ? 0 : POLLIN;
+    int64_t silence_us = link_check_silence(link);
+
+    fds[FD_INPUT] = (struct pollfd){link->input_fd, POLLIN, 0};
+    fds[FD_OUTPUT] = (struct pollfd){link->output.size > 0 ? link->output_fd : -1, POLLOUT, 0};
+    fds[FD_SIGNALS] = (struct pollfd){router->signals, POLLIN, 0};
+    for (unsigned i = 0; i < router->used; i++) {
+        const struct slot *slot = &router->slots[i];
+        short events = (short)(wanted | (slot->link.output.size > 0 ? POLLOUT : 0));
+
+        fds[FIXED_FDS + i] =
+            (struct pollfd){slot->call.state == CALL_NONE ? -1 : slot->link.input_fd, events, 0};
+    }
+    poll_until(fds, FIXED_FDS + router->used,
+               router->sweep_end_us ? clock_now_us() + TREE_RETRY_MS * US_PER_MS : silence_us);
+}
+
+static void turn(struct router *router)
+{
+    struct frame frame;
+
+    link_flush(router->link);
+    await_events(router);
+    for (unsigned i = 0; i < router->used; i++)
+        if ((router->fds[FIXED_FDS + i].revents & POLLIN) && link_receive(&router->slots[i].link))
+            pass_to_worker(router, &router->slots[i]);
+    if (router->fds[FD_SIGNALS].revents) {
+        router->link->closed |= signals_take(router->signals);
+        reap(router);
+    }
+    if (router->fds[FD_INPUT].revents)
+        link_receive(router->link);
+    while (!router->link->closed && link_next(router->link, &frame))
+        pass_to_keeper(router, &frame);
+    if (router->sweep_end_us)
+        sweep(router);
+    for (unsigned i = 0; i < router->used; i++) {
+        if (router->slots[i].call.orphaned)
+            tend_orphan(router, i);
+        link_flush(&router->slots[i].link);
+    }
+}
+
+bool router_run(const struct guest *guest, struct link *link, int signals, struct error *err)
+{
+    AUTO_FREE struct slot *slots = mem_alloc(guest->slots * sizeof(*slots));
+    AUTO_FREE pid_t *keepers = mem_alloc(guest->slots * sizeof(*keepers));
+    AUTO_FREE struct pollfd *fds = mem_alloc((FIXED_FDS + guest->slots) * sizeof(*fds));
+    struct router router = {
+        .guest = guest, .link = link, .signals = signals, .slots = slots, .keepers = keepers, .fds = fds};
+
+    for (unsigned i = 0; i < guest->slots; i++)
+        slots[i] = (struct slot){.link = {.input_fd = -1, .output_fd = -1}, .far_end = -1};
+    if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 || !start_keeper(&router, 0))
+        return error_from_errno(err, "cannot start a process");
+    frame_put(&link->output, FRAME_HELLO, 0, SLICE(""));
+    while (!link->closed)
+        turn(&router);
+    return tree_kill(&(struct tree){0}, err);
+}

@@ -1,0 +1,97 @@
+#include "guest/spawn.h"
+
+#include "base/slice.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum {
+    CHILD_STACK_BYTES = 32 * 1024,
+    STATUS_NOT_EXECUTABLE = 126,
+    STATUS_NOT_FOUND = 127,
+};
+
+/* The child runs in its parent's memory, which waits meanwhile, and reports through this. */
+struct launch {
+    const struct command *command;
+    enum {
+        STEP_PREPARE,
+        STEP_ENTER_CWD,
+        STEP_EXECUTE
+    } step;
+    int error;
+};
+
+static void execute(struct launch *launch)
+{
+    const struct command *command = launch->command;
+    sigset_t none;
+
+    if (setsid() < 0 || fchdir(command->directory) < 0)
+        return;
+    for (int fd = 0; fd < 3; fd++)
+        if (dup2(command->stdio[fd], fd) < 0)
+            return;
+    launch->step = STEP_ENTER_CWD;
+    if (command->cwd && chdir(command->cwd) < 0)
+        return;
+    launch->step = STEP_EXECUTE;
+    if (command->yields_cpu) /* musl's wrapper is a stub */
+        syscall(SYS_sched_setscheduler, 0, SCHED_IDLE, &(struct sched_param){0});
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    execvp(command->argv[0], command->argv);
+}
+
+static int child_main(void *argument)
+{
+    struct launch *launch = argument;
+
+    execute(launch);
+    launch->error = errno;
+    _exit(errno == ENOENT || errno == ENOTDIR ? STATUS_NOT_FOUND : STATUS_NOT_EXECUTABLE);
+}
+
+static bool explain_failure(const struct launch *launch, struct error *err)
+{
+    const struct command *command = launch->command;
+
+    errno = launch->error;
+    if (launch->step == STEP_PREPARE)
+        return error_from_errno(err, "cannot start the command");
+    if (launch->step == STEP_ENTER_CWD)
+        return error_set(err, ERROR_BAD_ENVELOPE, "cannot enter `cwd` %.120s: %s", command->cwd,
+                         strerror(errno));
+    if (errno == E2BIG)
+        return error_set(err, ERROR_TOO_LARGE, SPAWN_TOO_LARGE);
+    dprintf(command->stdio[STDERR_FILENO], "toolq: %.120s: %s\n", command->argv[0],
+            errno == ENOENT ? "command not found" : strerror(errno));
+    return true;
+}
+
+bool spawn(const struct command *command, pid_t *pid, struct error *err)
+{
+    _Alignas(16) char stack[CHILD_STACK_BYTES];
+    struct launch launch = {command, STEP_PREPARE, 0};
+    char **own_environment = environ;
+
+    if (command->oom)
+        oom_expose(command->oom);
+    environ = command->envp;
+
+    pid_t child = clone(child_main, stack + sizeof(stack), CLONE_VM | CLONE_VFORK | SIGCHLD, &launch);
+
+    if (child < 0)
+        launch.error = errno;
+    environ = own_environment;
+    if (command->oom)
+        oom_shelter(command->oom);
+    if (launch.error && !explain_failure(&launch, err))
+        return false;
+    *pid = child;
+    return true;
+}

@@ -1,0 +1,25 @@
+/* Starts a call's main process, in a session of its own and with no signal blocked. */
+#pragma once
+
+#include "base/error.h"
+#include "guest/oom.h"
+
+#include <sys/types.h>
+
+#define SPAWN_TOO_LARGE                                                                                      \
+    "the command and its `env` are too long for the kernel; pass large text in `stdin` or `files`"
+
+struct command {
+    char **argv;
+    char **envp;     /* its PATH is the one searched */
+    int directory;   /* the call's own */
+    const char *cwd; /* from there; NULL to stay */
+    int stdio[3];
+
+    bool yields_cpu;       /* runs only when the guest does not want to, so that deadlines are kept */
+    const struct oom *oom; /* NULL if this process is exposed already */
+};
+
+/* A program that is missing or cannot be run is no failure: as under a shell, the process says so on its
+ * standard error and exits with 127 or 126. After a failure there may be a child to reap. */
+bool spawn(const struct command *command, pid_t *pid, struct error *err);

@@ -1,0 +1,41 @@
+#include "guest/traits.h"
+
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum {
+    IOPRIO_WHO_PROCESS = 1
+};
+
+/* What the kernel will not tell stays zero, and so compares equal. */
+void traits_read(struct traits *traits)
+{
+    *traits = (struct traits){.io_priority = syscall(SYS_ioprio_get, IOPRIO_WHO_PROCESS, 0)};
+    for (int resource = 0; resource < RLIM_NLIMITS; resource++)
+        getrlimit(resource, &traits->limits[resource]);
+    sched_getaffinity(0, sizeof(traits->affinity), &traits->affinity);
+    syscall(SYS_sched_getattr, 0, traits->scheduling, sizeof(traits->scheduling), 0);
+}
+
+static const char *difference(const struct traits *a, const struct traits *b)
+{
+    if (memcmp(a->limits, b->limits, sizeof(a->limits)) != 0)
+        return "resource limits";
+    if (!CPU_EQUAL(&a->affinity, &b->affinity))
+        return "CPU affinity";
+    if (memcmp(a->scheduling, b->scheduling, sizeof(a->scheduling)) != 0)
+        return "scheduling";
+    return a->io_priority != b->io_priority ? "I/O priority" : NULL;
+}
+
+bool traits_verify(const struct traits *expected, struct error *err)
+{
+    struct traits actual;
+
+    traits_read(&actual);
+
+    const char *changed = difference(expected, &actual);
+
+    return !changed || error_set(err, ERROR_SANDBOX, "a call changed the guest's %s", changed);
+}

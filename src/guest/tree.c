@@ -1,0 +1,162 @@
+#include "guest/tree.h"
+
+#include "base/clock.h"
+#include "guest/fs.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static uint64_t microseconds(struct timeval time)
+{
+    return (uint64_t)(time.tv_sec * US_PER_SECOND + time.tv_usec);
+}
+
+bool tree_reap(struct tree *tree)
+{
+    struct rusage usage;
+    int status;
+    pid_t pid;
+
+    while ((pid = wait4(-1, &status, WNOHANG | __WALL, &usage)) > 0) {
+        tree->cpu_us += microseconds(usage.ru_utime) + microseconds(usage.ru_stime);
+        tree->peak_memory_bytes = MAX(tree->peak_memory_bytes, (uint64_t)usage.ru_maxrss * 1024);
+        if (pid == tree->main) {
+            tree->main = 0;
+            tree->status = status;
+        }
+    }
+    return pid == 0;
+}
+
+/* Appends the ids of a process's children, as text. Each thread has a list of its own. */
+static void list_children(pid_t pid, struct buf *ids)
+{
+    char path[64];
+    struct listing thread;
+
+    snprintf(path, sizeof(path), "/proc/%d/task", pid);
+
+    AUTO_CLOSE int threads = fs_open_directory(AT_FDCWD, path);
+
+    if (threads < 0)
+        return;
+    for (listing_start(&thread, threads); listing_next(&thread);) {
+        snprintf(path, sizeof(path), "/proc/%d/task/%.16s/children", pid, thread.name);
+        fs_read_file(path, ids);
+    }
+}
+
+/* Returns the id at `*offset` and moves past it, or returns 0 at the end. */
+static pid_t next_id(struct buf *ids, size_t *offset)
+{
+    const char *text = buf_text(ids);
+    char *end;
+    long id = strtol(text + *offset, &end, 10);
+
+    *offset = (size_t)(end - text);
+    return (pid_t)id;
+}
+
+void tree_terminate(void)
+{
+    AUTO_BUF struct buf ids = {0};
+    pid_t pid;
+
+    if (getpid() == 1) {
+        kill(-1, SIGTERM);
+        kill(-1, SIGCONT);
+        return;
+    }
+
+    /* List them all first: the children of a process that has ended move to a list already read. */
+    list_children(getpid(), &ids);
+    for (size_t at = 0; (pid = next_id(&ids, &at)) > 0;)
+        list_children(pid, &ids);
+    for (size_t at = 0; (pid = next_id(&ids, &at)) > 0;) {
+        kill(pid, SIGTERM);
+        kill(pid, SIGCONT);
+    }
+}
+
+/* A whole group dies at once, however fast it forks. Calls start sessions of their own, so a group other than
+ * ours holds no stranger. */
+static void kill_with_group(pid_t pid)
+{
+    pid_t group = getpgid(pid);
+
+    if (group > 1 && group != getpgrp())
+        kill(-group, SIGKILL);
+    kill(pid, SIGKILL);
+}
+
+static bool is_among(pid_t pid, const pid_t *pids, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (pids[i] == pid)
+            return true;
+    return false;
+}
+
+bool tree_kill_strays(const pid_t *spared, size_t count)
+{
+    AUTO_BUF struct buf ids = {0};
+    bool found = false;
+    pid_t pid;
+
+    list_children(getpid(), &ids);
+    for (size_t at = 0; (pid = next_id(&ids, &at)) > 0;) {
+        if (is_among(pid, spared, count))
+            continue;
+        found = true;
+        kill_with_group(pid);
+        list_children(pid, &ids);
+    }
+    return found;
+}
+
+static void await_child(void)
+{
+    sigset_t child;
+
+    sigemptyset(&child);
+    sigaddset(&child, SIGCHLD);
+    sigtimedwait(&child, NULL, &(struct timespec){.tv_nsec = TREE_RETRY_MS * 1000000L});
+}
+
+bool tree_kill(struct tree *tree, struct error *err)
+{
+    int64_t start_us = clock_now_us();
+    int64_t next_round_us = start_us;
+
+    while (tree_reap(tree)) {
+        int64_t now_us = clock_now_us();
+
+        if (now_us - start_us > TREE_PATIENCE_MS * US_PER_MS)
+            return error_set(err, ERROR_SANDBOX, TREE_SURVIVORS);
+        if (now_us >= next_round_us) {
+            if (getpid() == 1)
+                kill(-1, SIGKILL);
+            else
+                tree_kill_strays(NULL, 0);
+            next_round_us = now_us + TREE_RETRY_MS * US_PER_MS;
+        }
+        await_child();
+    }
+    return true;
+}
+
+bool signals_take(int fd)
+{
+    struct signalfd_siginfo signals[4];
+    ssize_t size = read(fd, signals, sizeof(signals));
+
+    for (ssize_t i = 0; i < size / (ssize_t)sizeof(signals[0]); i++)
+        if (signals[i].ssi_signo == SIGTERM)
+            return true;
+    return false;
+}
