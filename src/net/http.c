@@ -122,6 +122,7 @@ static void set_message(struct http_exchange *exchange, const struct http_reques
     exchange->headers = list_headers(request->headers);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, exchange->headers);
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
+    curl_easy_setopt(curl, CURLOPT_NOBODY, (long)(strcmp(request->method, "HEAD") == 0));
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "toolq/" PACKAGE_VERSION);
     if (request->body.size > 0) {
         curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body.size);

@@ -1,63 +1,14 @@
-/* The life of one container. It costs five requests when all goes well:
- *
- *     create -> upload and attach, side by side -> start -> ... -> remove
- *
- * Whatever goes wrong looks the same when the engine is stopping, so a ping comes before any blame. */
-#include "base/json.h"
-#include "base/log.h"
-#include "runtime/docker/attach.h"
-#include "runtime/docker/create.h"
-#include "runtime/docker/docker.h"
+/* A container's attach, its failures and its end. */
+#include "runtime/docker/container.h"
 
-#include <inttypes.h>
-#include <stdio.h>
+#include "base/json.h"
+
 #include <utlist.h>
 
 enum {
     EXIT_STATUS_TIMEOUT_MS = 3000,
     MAX_LAST_WORDS_BYTES = 1000,
-    MAX_WARNINGS = 32,
 };
-
-enum phase {
-    PHASE_CREATING, /* and fetching the image */
-    PHASE_PREPARING,
-    PHASE_STARTING,
-    PHASE_RUNNING,
-    PHASE_FAILING, /* finding out why */
-    PHASE_FAILED,
-    PHASE_ABANDONED, /* destroyed while being created or started, which a removal must not overtake */
-    PHASE_REMOVING,
-};
-
-struct docker_container {
-    struct container base;
-    struct docker *docker;
-    const struct spec *spec;
-    char *rule;
-    const struct container_events *events;
-    void *context;
-
-    enum phase phase;
-    char name[24]; /* ours, so that it can be removed even if the answer to its creation is lost */
-    bool may_exist;
-    bool has_fetched;
-    struct image_wait image;
-    struct http_exchange *request;
-    void (*on_response)(struct docker_container *container, const struct http_response *response);
-
-    struct stream *stream;
-    struct attach_parser parser;
-    struct timer *attach_deadline;
-    struct buf last_words; /* the start of the guest's standard error */
-
-    struct error failure;
-    struct engine_check check;
-    struct deferred report; /* `failed` or `destroyed` */
-    struct docker_container *prev, *next;
-};
-
-static void create(struct docker_container *container);
 
 /* Ending */
 
@@ -102,7 +53,7 @@ static void report(void *context)
     events->destroyed(owner);
 }
 
-static void fail(struct docker_container *container, const struct error *err)
+void container_fail(struct docker_container *container, const struct error *err)
 {
     stop_waiting(container);
     container->phase = PHASE_FAILED;
@@ -114,15 +65,15 @@ static void on_check_passed(struct engine_check *check)
 {
     struct docker_container *container = CONTAINER_OF(check, struct docker_container, check);
 
-    fail(container, &container->failure);
+    container_fail(container, &container->failure);
 }
 
-static void fail_unless_outage(struct docker_container *container, const struct error *err)
+void container_fail_unless_outage(struct docker_container *container, const struct error *err)
 {
     struct docker *docker = container->docker;
 
     if (!engine_is_up(&docker->engine)) {
-        fail(container, &docker->runtime.outage);
+        container_fail(container, &docker->runtime.outage);
         return;
     }
     stop_waiting(container);
@@ -159,29 +110,13 @@ static void on_answer(void *context, const struct http_response *response, const
         container->on_response(container, response);
 }
 
-static void ask(struct docker_container *container, struct http_request request,
-                void (*on_response)(struct docker_container *, const struct http_response *))
+void container_ask(struct docker_container *container, struct http_request request,
+                   container_step *on_response)
 {
     request.timeout_ms = ENGINE_SLOW_MS;
     container->on_response = on_response;
     container->request =
         engine_send(&container->docker->engine, request, (struct http_events){.done = on_answer}, container);
-}
-
-/* Returns false, and fails the container, unless the engine has done `what`. */
-static bool succeeded(struct docker_container *container, const struct http_response *response,
-                      const char *what)
-{
-    struct error err;
-
-    if (http_is_success(response->status))
-        return true;
-    engine_refusal(response, ERROR_SANDBOX, &err);
-    if (strstr(err.message, "invalid reference format"))
-        err.kind = ERROR_IMAGE;
-    error_wrap(&err, "cannot %s a container of the image `%s`", what, container->spec->image);
-    fail_unless_outage(container, &err);
-    return false;
 }
 
 /* The guest's end */
@@ -213,17 +148,17 @@ static void on_exit_status(void *context, const struct http_response *response,
     container->request = NULL;
     describe_end(&message, json_get(answer, "StatusCode"), buf_slice(&container->last_words));
     error_set(&err, ERROR_SANDBOX, "%s", buf_text(&message));
-    fail_unless_outage(container, &err);
+    container_fail_unless_outage(container, &err);
 }
 
-static void ask_exit_status(struct docker_container *container)
+void container_explain_exit(struct docker_container *container)
 {
     struct docker *docker = container->docker;
     AUTO_FREE char *path = mem_format("/containers/%s/wait", container->name);
     struct http_request request = {.method = "POST", .path = path, .timeout_ms = EXIT_STATUS_TIMEOUT_MS};
 
     if (!engine_is_up(&docker->engine)) {
-        fail(container, &docker->runtime.outage);
+        container_fail(container, &docker->runtime.outage);
         return;
     }
     container->phase = PHASE_FAILING;
@@ -231,30 +166,7 @@ static void ask_exit_status(struct docker_container *container)
         engine_send(&docker->engine, request, (struct http_events){.done = on_exit_status}, container);
 }
 
-/* Starting */
-
-static void on_started(struct docker_container *container, const struct http_response *response)
-{
-    if (!succeeded(container, response, "start"))
-        return;
-    if (!container->stream) {
-        ask_exit_status(container);
-        return;
-    }
-    container->phase = PHASE_RUNNING;
-    container->events->started(container->context);
-}
-
-static void start_if_prepared(struct docker_container *container)
-{
-    if (container->request || !container->parser.accepted)
-        return;
-
-    AUTO_FREE char *path = mem_format("/containers/%s/start", container->name);
-
-    container->phase = PHASE_STARTING;
-    ask(container, (struct http_request){.method = "POST", .path = path}, on_started);
-}
+/* The attach */
 
 static void on_attach_data(void *context, struct slice bytes)
 {
@@ -268,7 +180,7 @@ static void on_attach_data(void *context, struct slice bytes)
             return;
         case ATTACH_ACCEPTED:
             timer_stop(container->attach_deadline);
-            start_if_prepared(container);
+            container_start_if_prepared(container);
             break;
         case ATTACH_STDOUT:
             container->events->data(container->context, payload);
@@ -279,7 +191,7 @@ static void on_attach_data(void *context, struct slice bytes)
                        slice_head(payload, MAX_LAST_WORDS_BYTES - container->last_words.size));
             break;
         case ATTACH_BROKEN:
-            fail_unless_outage(container, &err);
+            container_fail_unless_outage(container, &err);
             break;
         }
     }
@@ -295,10 +207,10 @@ static void on_attach_failed(void *context, const struct error *err)
     if (!container->parser.accepted) {
         engine_lost(&container->docker->engine, err);
     } else if (container->phase == PHASE_RUNNING) {
-        ask_exit_status(container);
+        container_explain_exit(container);
     } else if (container->phase == PHASE_PREPARING) {
         error_set(&early, ERROR_SANDBOX, "the container went away before it could be started");
-        fail_unless_outage(container, &early);
+        container_fail_unless_outage(container, &early);
     }
 }
 
@@ -310,7 +222,7 @@ static void on_attach_overdue(void *context)
     on_attach_failed(context, &err);
 }
 
-static void attach(struct docker_container *container)
+void container_attach(struct docker_container *container)
 {
     static const struct stream_events events = {.data = on_attach_data, .failed = on_attach_failed};
     struct engine *engine = &container->docker->engine;
@@ -321,124 +233,6 @@ static void attach(struct docker_container *container)
                "Host: localhost\r\nConnection: Upgrade\r\nUpgrade: tcp\r\nContent-Length: 0\r\n\r\n",
                engine->version, container->name);
     timer_start(container->attach_deadline, ENGINE_SLOW_MS);
-}
-
-static void on_uploaded(struct docker_container *container, const struct http_response *response)
-{
-    if (succeeded(container, response, "copy the guest into"))
-        start_if_prepared(container);
-}
-
-static void prepare(struct docker_container *container)
-{
-    static const char *const headers[] = {"Content-Type: application/x-tar", NULL};
-    enum upload_kind kind = upload_kind_for(container->spec);
-    AUTO_FREE char *path =
-        mem_format("/containers/%s/archive?path=%s", container->name, upload_destination(kind));
-    struct error err;
-    const struct buf *archive = upload_archive(&container->docker->uploads, kind, &err);
-
-    if (!archive) {
-        fail(container, &err);
-        return;
-    }
-    container->phase = PHASE_PREPARING;
-    attach(container);
-    ask(container,
-        (struct http_request){.method = "PUT", .path = path, .headers = headers, .body = buf_slice(archive)},
-        on_uploaded);
-}
-
-/* Creating */
-
-static bool accept_warnings(struct docker_container *container, struct slice warnings, struct error *err)
-{
-    struct strlist *logged = &container->docker->warnings;
-
-    for (struct json_entry entry = json_entries(warnings); json_next(&entry);) {
-        AUTO_FREE char *warning = json_to_text(entry.value);
-
-        if (!warning)
-            continue;
-        if (!create_accept_warning(container->spec, warning, err))
-            return false;
-        if (logged->count < MAX_WARNINGS && !strlist_has(logged, warning)) {
-            log_warning("the Docker engine warns: %s", warning);
-            strlist_add(logged, warning);
-        }
-    }
-    return true;
-}
-
-static void on_fetched(struct image_wait *wait, const struct error *err)
-{
-    struct docker_container *container = CONTAINER_OF(wait, struct docker_container, image);
-
-    container->has_fetched = true;
-    if (err)
-        fail_unless_outage(container, err);
-    else
-        create(container);
-}
-
-static void on_image_missing(struct docker_container *container)
-{
-    const struct spec *spec = container->spec;
-    struct error err;
-
-    container->may_exist = false;
-    if (spec->pull_policy != PULL_NEVER && !container->has_fetched) {
-        image_fetch(&container->docker->images, spec, &container->image);
-        return;
-    }
-    error_set(&err, ERROR_IMAGE, "the engine does not have the image `%s`%s", spec->image,
-              container->has_fetched ? ", even after pulling it"
-                                     : "; pull or build it there, or change `pull_policy` from `never`");
-    fail(container, &err);
-}
-
-static void on_created(struct docker_container *container, const struct http_response *response)
-{
-    if (response->status == HTTP_NOT_FOUND) {
-        on_image_missing(container);
-        return;
-    }
-    if (!succeeded(container, response, "create"))
-        return;
-
-    struct slice answer = engine_json(response);
-    AUTO_FREE char *id = json_to_text(json_get(answer, "Id"));
-    struct error err;
-
-    snprintf(container->base.id, sizeof(container->base.id), "%s", id ?: container->name);
-    if (accept_warnings(container, json_get(answer, "Warnings"), &err))
-        prepare(container);
-    else
-        fail(container, &err);
-}
-
-static void create(struct docker_container *container)
-{
-    static const char *const headers[] = {"Content-Type: application/json", NULL};
-    struct docker *docker = container->docker;
-    const struct create_request request = {container->spec, docker->worker, container->rule,
-                                           docker->runtime.cores};
-    AUTO_FREE char *path = mem_format("/containers/create?name=%s", container->name);
-    AUTO_BUF struct buf body = {0};
-
-    create_write_body(&body, &request);
-    container->may_exist = true;
-    ask(container,
-        (struct http_request){.method = "POST", .path = path, .headers = headers, .body = buf_slice(&body)},
-        on_created);
-}
-
-static void choose_name(struct docker_container *container)
-{
-    uint64_t number = uv_hrtime();
-
-    uv_random(NULL, NULL, &number, sizeof(number), 0, NULL);
-    snprintf(container->name, sizeof(container->name), "toolq-%016" PRIx64, number);
 }
 
 /* Operations */
@@ -456,19 +250,15 @@ struct container *docker_container_start(struct runtime *runtime, const struct s
         .rule = mem_strdup(rule),
         .events = events,
         .context = context,
-        .image = {.done = on_fetched},
         .attach_deadline = timer_new(docker->loop, on_attach_overdue, container),
         .check = {.passed = on_check_passed},
         .report = {.run = report, .context = container},
     };
-    choose_name(container);
     DL_APPEND(docker->containers, container);
-    if (!engine_is_up(&docker->engine))
-        fail(container, &runtime->outage);
-    else if (image_is_stale(&docker->images, spec))
-        image_fetch(&docker->images, spec, &container->image);
+    if (engine_is_up(&docker->engine))
+        container_launch(container);
     else
-        create(container);
+        container_fail(container, &runtime->outage);
     return &container->base;
 }
 
@@ -500,7 +290,7 @@ void docker_containers_lose_engine(struct docker *docker)
         if (container->phase == PHASE_ABANDONED)
             remove_container(container);
         else if (container->phase < PHASE_RUNNING || container->phase == PHASE_FAILING)
-            fail(container, &docker->runtime.outage);
+            container_fail(container, &docker->runtime.outage);
     }
 }
 

@@ -176,7 +176,7 @@ void create_write_body(struct buf *out, const struct create_request *request)
     enum upload_kind upload = upload_kind_for(spec);
     CLEANUP(mounts_free) struct mounts mounts;
 
-    mounts_plan(&mounts, spec);
+    mounts_plan(&mounts, spec, request->image_has_work);
     buf_append_byte(out, '{');
     json_put_text(out, "Image", spec->image);
     put_process(out, spec, &mounts);

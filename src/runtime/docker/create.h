@@ -11,6 +11,7 @@ struct create_request {
     const char *worker;
     const char *rule;
     unsigned cores; /* of the engine's host */
+    bool image_has_work;
 };
 
 /* The spec's `env` is left out, for whoever can inspect the container would see it. */

@@ -17,6 +17,7 @@ enum {
 struct image {
     char *name;
     int64_t fresh_until_us;
+    struct image_survey survey;
     struct image_wait *waits;
     struct http_exchange *pull;
     struct buf line;    /* the start of a progress report */
@@ -82,6 +83,7 @@ static void on_pulled(void *context, const struct http_response *response, const
     if (failure.kind == ERROR_NONE) {
         log_info("pulled the image %s", image->name);
         image->fresh_until_us = clock_now_us() + FRESH_US;
+        image->survey = (struct image_survey){0};
         wake_waits(image, NULL);
         return;
     }
@@ -122,6 +124,11 @@ static struct image *find(struct images *images, const char *name)
         HASH_ADD_KEYPTR(hh, images->table, image->name, strlen(name), image);
     }
     return image;
+}
+
+struct image_survey *image_survey(struct images *images, const struct spec *spec)
+{
+    return &find(images, spec->image)->survey;
 }
 
 bool image_is_stale(struct images *images, const struct spec *spec)

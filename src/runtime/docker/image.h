@@ -19,6 +19,14 @@ struct image_wait {
     struct image_wait *prev, *next;
 };
 
+/* What a look into a container has shown of its image. A pull or an outage resets it. */
+struct image_survey {
+    bool is_done;
+    bool has_work;
+};
+
+struct image_survey *image_survey(struct images *images, const struct spec *spec);
+
 /* Whether the spec's policy wants a pull even if the engine has the image. */
 bool image_is_stale(struct images *images, const struct spec *spec);
 

@@ -6,7 +6,6 @@
 
 #include <inttypes.h>
 
-#define WORK "/work"
 #define WORK_ASIDE "/toolq-work"
 #define MEMORY_IF_UNLIMITED (INT64_C(4) << 30)
 
@@ -98,14 +97,14 @@ static const char *choose_work(const struct strlist *volume_targets)
     return WORK;
 }
 
-void mounts_plan(struct mounts *mounts, const struct spec *spec)
+void mounts_plan(struct mounts *mounts, const struct spec *spec, bool image_has_work)
 {
     int64_t memory = spec->memory_bytes ?: MEMORY_IF_UNLIMITED;
 
     *mounts = (struct mounts){0};
     for (size_t i = 0; i < spec->volumes.count; i++)
         strlist_adopt(&mounts->volume_targets, target_of(after_colon(spec->volumes.items[i])));
-    mounts->work = choose_work(&mounts->volume_targets);
+    mounts->work = image_has_work ? WORK_ASIDE : choose_work(&mounts->volume_targets);
 
     for (size_t i = 0; i < ARRAY_SIZE(standard_mounts); i++) {
         const char *target = standard_mounts[i].target ?: mounts->work;

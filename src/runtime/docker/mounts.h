@@ -3,6 +3,8 @@
 
 #include "config/spec.h"
 
+#define WORK "/work"
+
 struct mounts {
     const char *work;             /* holds each call's directory */
     struct strlist tmpfs_targets; /* the standard ones and the spec's */
@@ -10,5 +12,6 @@ struct mounts {
     struct strlist volume_targets;
 };
 
-void mounts_plan(struct mounts *mounts, const struct spec *spec);
+/* The work directory is WORK, unless the image or a volume has that. */
+void mounts_plan(struct mounts *mounts, const struct spec *spec, bool image_has_work);
 void mounts_free(struct mounts *mounts);

@@ -12,8 +12,8 @@ struct removals {
 };
 
 /* Kills a container and removes it with its anonymous volumes; one that `is_exiting` first gets a moment to
- * go by itself. `settled` is deferred once the container is gone, or the engine is down; in that case the
- * removal is made up for when it is back. */
+ * go by itself. `settled`, if given, is deferred once the container is gone, or the engine is down; in that
+ * case the removal is made up for when it is back. */
 void removal_start(struct removals *removals, const char *name, bool is_exiting, struct deferred *settled);
 
 void removals_follow_engine(struct removals *removals);

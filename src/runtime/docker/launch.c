@@ -1,0 +1,221 @@
+/* The requests that take a container from a spec to a running guest. */
+#include "base/json.h"
+#include "base/log.h"
+#include "runtime/docker/container.h"
+#include "runtime/docker/create.h"
+#include "runtime/docker/mounts.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+enum {
+    MAX_WARNINGS = 32
+};
+
+static void create(struct docker_container *container);
+
+/* Returns false, and fails the container, unless the engine has done `what`. */
+static bool succeeded(struct docker_container *container, const struct http_response *response,
+                      const char *what)
+{
+    struct error err;
+
+    if (http_is_success(response->status))
+        return true;
+    engine_refusal(response, ERROR_SANDBOX, &err);
+    if (strstr(err.message, "invalid reference format"))
+        err.kind = ERROR_IMAGE;
+    error_wrap(&err, "cannot %s a container of the image `%s`", what, container->spec->image);
+    container_fail_unless_outage(container, &err);
+    return false;
+}
+
+static void on_started(struct docker_container *container, const struct http_response *response)
+{
+    if (!succeeded(container, response, "start"))
+        return;
+    if (!container->stream) {
+        container_explain_exit(container);
+        return;
+    }
+    container->phase = PHASE_RUNNING;
+    container->events->started(container->context);
+}
+
+void container_start_if_prepared(struct docker_container *container)
+{
+    if (container->request || !container->parser.accepted)
+        return;
+
+    AUTO_FREE char *path = mem_format("/containers/%s/start", container->name);
+
+    container->phase = PHASE_STARTING;
+    container_ask(container, (struct http_request){.method = "POST", .path = path}, on_started);
+}
+
+static void on_uploaded(struct docker_container *container, const struct http_response *response)
+{
+    if (succeeded(container, response, "copy the guest into"))
+        container_start_if_prepared(container);
+}
+
+static void prepare(struct docker_container *container)
+{
+    static const char *const headers[] = {"Content-Type: application/x-tar", NULL};
+    enum upload_kind kind = upload_kind_for(container->spec);
+    AUTO_FREE char *path =
+        mem_format("/containers/%s/archive?path=%s", container->name, upload_destination(kind));
+    struct error err;
+    const struct buf *archive = upload_archive(&container->docker->uploads, kind, &err);
+
+    if (!archive) {
+        container_fail(container, &err);
+        return;
+    }
+    container->phase = PHASE_PREPARING;
+    container_attach(container);
+    container_ask(
+        container,
+        (struct http_request){.method = "PUT", .path = path, .headers = headers, .body = buf_slice(archive)},
+        on_uploaded);
+}
+
+static void choose_name(struct docker_container *container)
+{
+    uint64_t number = uv_hrtime();
+
+    uv_random(NULL, NULL, &number, sizeof(number), 0, NULL);
+    snprintf(container->name, sizeof(container->name), "toolq-%016" PRIx64, number);
+}
+
+static bool accept_warnings(struct docker_container *container, struct slice warnings, struct error *err)
+{
+    struct strlist *logged = &container->docker->warnings;
+
+    for (struct json_entry entry = json_entries(warnings); json_next(&entry);) {
+        AUTO_FREE char *warning = json_to_text(entry.value);
+
+        if (!warning)
+            continue;
+        if (!create_accept_warning(container->spec, warning, err))
+            return false;
+        if (logged->count < MAX_WARNINGS && !strlist_has(logged, warning)) {
+            log_warning("the Docker engine warns: %s", warning);
+            strlist_add(logged, warning);
+        }
+    }
+    return true;
+}
+
+static void on_fetched(struct image_wait *wait, const struct error *err)
+{
+    struct docker_container *container = CONTAINER_OF(wait, struct docker_container, image);
+
+    container->has_fetched = true;
+    if (err)
+        container_fail_unless_outage(container, err);
+    else
+        create(container);
+}
+
+static void on_image_missing(struct docker_container *container)
+{
+    const struct spec *spec = container->spec;
+    struct error err;
+
+    container->may_exist = false;
+    if (spec->pull_policy != PULL_NEVER && !container->has_fetched) {
+        image_fetch(&container->docker->images, spec, &container->image);
+        return;
+    }
+    error_set(&err, ERROR_IMAGE, "the engine does not have the image `%s`%s", spec->image,
+              container->has_fetched ? ", even after pulling it"
+                                     : "; pull or build it there, or change `pull_policy` from `never`");
+    container_fail(container, &err);
+}
+
+/* A tmpfs would hide an image's own WORK, and runc before 1.1.8 would give it that directory's mode. */
+static void prepare_or_replace(struct docker_container *container)
+{
+    struct docker *docker = container->docker;
+
+    if (container->leaves_work_to_image || !image_survey(&docker->images, container->spec)->has_work) {
+        prepare(container);
+        return;
+    }
+    removal_start(&docker->removals, container->name, false, NULL);
+    create(container);
+}
+
+static void on_surveyed(struct docker_container *container, const struct http_response *response)
+{
+    *image_survey(&container->docker->images, container->spec) =
+        (struct image_survey){.is_done = true, .has_work = http_is_success(response->status)};
+    prepare_or_replace(container);
+}
+
+static void survey(struct docker_container *container)
+{
+    AUTO_FREE char *path = mem_format("/containers/%s/archive?path=" WORK, container->name);
+
+    container_ask(container, (struct http_request){.method = "HEAD", .path = path}, on_surveyed);
+}
+
+static void on_created(struct docker_container *container, const struct http_response *response)
+{
+    if (response->status == HTTP_NOT_FOUND) {
+        on_image_missing(container);
+        return;
+    }
+    if (!succeeded(container, response, "create"))
+        return;
+
+    struct slice answer = engine_json(response);
+    AUTO_FREE char *id = json_to_text(json_get(answer, "Id"));
+    struct error err;
+
+    snprintf(container->base.id, sizeof(container->base.id), "%s", id ?: container->name);
+    if (!accept_warnings(container, json_get(answer, "Warnings"), &err))
+        container_fail(container, &err);
+    else if (image_survey(&container->docker->images, container->spec)->is_done)
+        prepare_or_replace(container);
+    else
+        survey(container);
+}
+
+static void create(struct docker_container *container)
+{
+    static const char *const headers[] = {"Content-Type: application/json", NULL};
+    struct docker *docker = container->docker;
+    const struct create_request request = {
+        .spec = container->spec,
+        .worker = docker->worker,
+        .rule = container->rule,
+        .cores = docker->runtime.cores,
+        .image_has_work = image_survey(&docker->images, container->spec)->has_work,
+    };
+
+    choose_name(container);
+
+    AUTO_FREE char *path = mem_format("/containers/create?name=%s", container->name);
+    AUTO_BUF struct buf body = {0};
+
+    create_write_body(&body, &request);
+    container->may_exist = true;
+    container->leaves_work_to_image = request.image_has_work;
+    container_ask(
+        container,
+        (struct http_request){.method = "POST", .path = path, .headers = headers, .body = buf_slice(&body)},
+        on_created);
+}
+
+void container_launch(struct docker_container *container)
+{
+    struct images *images = &container->docker->images;
+
+    container->image.done = on_fetched;
+    if (image_is_stale(images, container->spec))
+        image_fetch(images, container->spec, &container->image);
+    else
+        create(container);
+}
