@@ -13,6 +13,7 @@ class Link:
         self.near = near
         self.far = socket.socket(socket.AF_UNIX if isinstance(target, str) else socket.AF_INET)
         self.silent = silent
+        self.drops_answers = False
         self.was_reset = False
         self.thread = threading.Thread(target=self.run, args=(target,), daemon=True)
         self.thread.start()
@@ -28,7 +29,7 @@ class Link:
     def copy(self, source, sink):
         with contextlib.suppress(OSError):
             while data := source.recv(65536):
-                if not self.silent:
+                if not (self.silent or (self.drops_answers and sink is self.near)):
                     sink.sendall(data)
         # A silent link keeps even the server's hang-up from the client.
         if sink is self.near and (self.silent or self.was_reset):
@@ -82,6 +83,12 @@ class Proxy:
             self.silent = True
             for link in self.links:
                 link.silent = True
+
+    def drop_answers(self):
+        """On the open connections, the target still hears everything, and nothing comes back."""
+        with self.lock:
+            for link in self.links:
+                link.drops_answers = True
 
     def restore(self):
         """Lets new connections work. Those that were silenced stay so, as after a firewall forgot them."""
