@@ -97,6 +97,12 @@ static void on_writer_up(void *context)
     take_resume(queue);
 }
 
+/* An outage is logged once, and once more if Redis returns only to refuse us. */
+static bool is_news(const struct redis_queue *queue, const struct error *cause)
+{
+    return !queue->outage || (queue->outage == ERROR_UNAVAILABLE && cause->kind != ERROR_UNAVAILABLE);
+}
+
 static void on_down(void *context, const struct error *cause)
 {
     struct redis_queue *queue = context;
@@ -107,9 +113,9 @@ static void on_down(void *context, const struct error *cause)
 
         error_wrap(&err, "%s", queue->config->name);
         queue->phase = PHASE_FAILED;
+        queue->outage = err.kind;
         queue->queue.events->failed(queue->queue.context, &err);
-    } else if (queue->phase != PHASE_FAILED && (!queue->outage || cause->kind > queue->outage)) {
-        /* Once for an outage, and once more if Redis returns only to refuse us. */
+    } else if (is_news(queue, cause)) {
         queue->outage = cause->kind;
         log_warning("%s: waiting for Redis: %s", queue->config->name, cause->message);
     }
@@ -207,8 +213,6 @@ static void close_queue(struct queue *base)
 
     if (queue->phase >= PHASE_CLOSING)
         return;
-    if (queue->phase == PHASE_FAILED)
-        queue->outage = ERROR_SYSTEM; /* the owner has reported it */
     queue->phase = PHASE_CLOSING;
     timer_start(queue->close_timer, LAST_READ_MS);
     redis_queue_check_closing(queue);

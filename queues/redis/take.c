@@ -28,8 +28,8 @@ static int64_t enqueued_wall_us(struct entry_id id)
     return ((int64_t)id.ms + 1) * US_PER_MS;
 }
 
-/* Takes an entry out of the list `entries` and gives it to the owner. Returns its weight. */
-static size_t take_entry(struct redis_queue *queue, redisReply *entries, size_t index)
+/* Takes an entry out of the list `entries` and gives it to the owner. */
+static void take_entry(struct redis_queue *queue, redisReply *entries, size_t index)
 {
     redisReply *entry = redis_at(entries, index);
     const redisReply *fields = redis_at(entry, 1);
@@ -41,7 +41,7 @@ static size_t take_entry(struct redis_queue *queue, redisReply *entries, size_t 
     /* When closing, leave.lua hands it back. One that we hold comes again if Redis forgot delivering it. */
     HASH_FIND(hh, queue->holds, &id, sizeof(id), hold);
     if (hold || queue->phase != PHASE_SERVING)
-        return 0;
+        return;
 
     hold = mem_alloc(sizeof(*hold));
     hold->entry = entry;
@@ -61,11 +61,18 @@ static size_t take_entry(struct redis_queue *queue, redisReply *entries, size_t 
     };
     HASH_ADD(hh, queue->holds, id, sizeof(hold->id), hold);
 
-    size_t bytes = hold->delivery.envelope.size;
-
     queue->take.calls -= MIN(queue->take.calls, 1);
-    queue->take.bytes -= MIN(queue->take.bytes, bytes);
+    queue->take.bytes -= MIN(queue->take.bytes, hold->delivery.envelope.size);
     queue->queue.events->taken(queue->queue.context, &hold->delivery);
+}
+
+static size_t weight_of(const redisReply *entry)
+{
+    const redisReply *fields = redis_at(entry, 1);
+    size_t bytes = 0;
+
+    for (size_t i = 0; i < redis_count(fields); i++)
+        bytes += redis_text(redis_at(fields, i)).size;
     return bytes;
 }
 
@@ -74,8 +81,10 @@ static void take_entries(struct redis_queue *queue, redisReply *entries)
     size_t count = redis_count(entries);
     size_t bytes = 0;
 
-    for (size_t i = 0; i < count; i++)
-        bytes += take_entry(queue, entries, i);
+    for (size_t i = 0; i < count; i++) {
+        bytes += weight_of(redis_at(entries, i));
+        take_entry(queue, entries, i);
+    }
 
     /* The estimate rises at once and falls by steps. */
     if (count > 0)

@@ -18,6 +18,7 @@ enum state {
 struct awaited {
     redis_callback *done;
     void *context;
+    uint64_t offset; /* `written_bytes` when the command began */
 };
 
 struct redis {
@@ -38,7 +39,7 @@ struct redis {
     struct timer *watchdog;
     uint64_t silent_ms;
     uint64_t up_ms;
-    size_t unheard_bytes; /* written since Redis last owed nothing */
+    uint64_t written_bytes;
 
     struct timer *retry;
     uint64_t backoff_ms; /* 0 unless troubled */
@@ -61,7 +62,7 @@ void redis_add(struct redis *redis, struct slice argument)
     buf_reserve(out, argument.size + 2);
     buf_append(out, argument);
     buf_append(out, SLICE("\r\n"));
-    redis->unheard_bytes += argument.size;
+    redis->written_bytes += argument.size;
 }
 
 void redis_add_text(struct redis *redis, const char *argument)
@@ -83,7 +84,7 @@ void redis_add_number(struct redis *redis, int64_t argument)
 
 void redis_command(struct redis *redis, const char *name, size_t count, redis_callback *done, void *context)
 {
-    struct awaited awaited = {done, context};
+    struct awaited awaited = {done, context, redis->written_bytes};
 
     buf_append(&redis->awaited, (struct slice){(const char *)&awaited, sizeof(awaited)});
     add_header(stream_output(redis->stream), '*', 1 + count);
@@ -213,14 +214,19 @@ static void greet(struct redis *redis)
     }
 }
 
-static void deliver(struct redis *redis, redisReply *reply)
+static struct awaited oldest_awaited(const struct redis *redis)
 {
     struct awaited awaited;
 
     memcpy(&awaited, redis->awaited.data, sizeof(awaited));
+    return awaited;
+}
+
+static void deliver(struct redis *redis, redisReply *reply)
+{
+    struct awaited awaited = oldest_awaited(redis);
+
     buf_consume(&redis->awaited, sizeof(awaited));
-    if (redis->awaited.size == 0)
-        redis->unheard_bytes = 0;
     if (awaited.done)
         awaited.done(awaited.context, reply);
     if (redis->state == STATE_GREETING && redis->awaited.size == 0) {
@@ -268,13 +274,23 @@ static void on_failed(void *context, const struct error *err)
     redis_drop(context, err);
 }
 
+static bool is_overdue(const struct redis *redis)
+{
+    if (redis->awaited.size == 0)
+        return false;
+
+    uint64_t sending_ms = (redis->written_bytes - oldest_awaited(redis).offset) / SLOWEST_BYTES_PER_MS;
+
+    return redis->silent_ms > redis->options.patience_ms + sending_ms;
+}
+
 static void watch(void *context)
 {
     struct redis *redis = context;
     struct error err;
 
     redis->silent_ms = redis->awaited.size > 0 ? redis->silent_ms + WATCH_INTERVAL_MS : 0;
-    if (redis->silent_ms > redis->options.patience_ms + redis->unheard_bytes / SLOWEST_BYTES_PER_MS) {
+    if (is_overdue(redis)) {
         error_set(&err, ERROR_UNAVAILABLE, "no answer for %.1f s", (double)redis->silent_ms / 1000);
         redis_drop(redis, &err);
         return;
@@ -296,7 +312,7 @@ static void connect_now(void *context)
     if (!redis->reader)
         abort(); /* out of memory, as in mem_alloc() */
     redis->state = STATE_GREETING;
-    redis->silent_ms = redis->up_ms = redis->unheard_bytes = 0;
+    redis->silent_ms = redis->up_ms = 0;
     redis->stream = stream_open(redis->net, &redis->options.address->endpoint, &events, redis);
     timer_repeat(redis->watchdog, WATCH_INTERVAL_MS);
     greet(redis);
