@@ -15,6 +15,7 @@ libtoolq_a_SOURCES =
 portable_sources =
 libtoolq_a_SOURCES += $(portable_sources)
 
+ARFLAGS = cr
 EXTRA_DIST = autogen.sh
 CLEANFILES =
 

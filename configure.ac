@@ -1,6 +1,6 @@
 AC_INIT([toolq], [0.1.0])
 AC_CONFIG_SRCDIR([src/cli/main.c])
-AC_CONFIG_AUX_DIR([aux])
+AC_CONFIG_AUX_DIR([build-aux])
 AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 

@@ -8,6 +8,7 @@ enum log_level {
     LOG_LEVEL_INFO,
     LOG_LEVEL_WARNING,
     LOG_LEVEL_ERROR,
+    LOG_LEVEL_NONE, /* as a threshold: say nothing */
 };
 
 /* Drops what is below `level`, for the whole process. It starts at LOG_LEVEL_INFO. */

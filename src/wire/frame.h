@@ -10,7 +10,7 @@
  *                                          <-  READY, or RETIRE
  *
  * A call begins with its first frame and holds a slot until READY. The worker never has more calls
- * than the guest has slots, and never uses an id twice. */
+ * than the guest has slots, and an id comes round again only after billions of calls. */
 #pragma once
 
 #include "base/buf.h"

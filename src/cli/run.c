@@ -1,0 +1,252 @@
+#include "base/json.h"
+#include "base/log.h"
+#include "cli/app.h"
+#include "cli/cli.h"
+#include "worker/embedded.h"
+
+#include <stdio.h>
+
+struct request {
+    const char *tool;
+    const char *arguments;
+    char **command;
+    double timeout_seconds;
+    bool send_stdin;
+    bool json;
+};
+
+struct exchange {
+    struct app app;
+    struct client *client; /* NULL once it is closing */
+    struct slice envelope;
+    struct buf result;
+};
+
+static bool put_stdin(struct buf *out, size_t limit, struct error *err)
+{
+    AUTO_BUF struct buf input = {0};
+
+    for (size_t count = 1; count > 0 && input.size <= limit; buf_commit(&input, count))
+        count = fread(buf_reserve(&input, BUFSIZ), 1, BUFSIZ, stdin);
+    if (ferror(stdin))
+        return error_from_errno(err, "cannot read standard input");
+    if (input.size > limit)
+        return error_set(err, ERROR_INVALID, "standard input is over the `max_envelope_bytes` of %zu", limit);
+    json_key(out, "stdin");
+    return json_quote(out, buf_slice(&input)) ||
+           error_set(err, ERROR_INVALID,
+                     "standard input is not UTF-8: pass binary data as base64, in `files`");
+}
+
+/* One word is a line for the shell, and several are an argv. */
+static bool put_command(struct buf *out, char **words, struct error *err)
+{
+    bool exact = true;
+
+    json_put_raw(out, "command", words[1] ? SLICE("[") : SLICE(""));
+    for (char **word = words; *word; word++) {
+        if (word != words)
+            json_comma(out);
+        exact &= json_quote(out, slice_of(*word));
+    }
+    buf_append(out, words[1] ? SLICE("]") : SLICE(""));
+    return exact || error_set(err, ERROR_INVALID, "the command is not UTF-8");
+}
+
+static bool write_envelope(struct buf *out, const struct request *request, size_t limit, struct error *err)
+{
+    const char *tool = request->tool ? request->tool : "shell";
+    struct slice arguments;
+
+    buf_append_byte(out, '{');
+    json_put_text(out, strchr(tool, ':') ? "tool_import_path" : "tool", tool);
+    if (request->timeout_seconds > 0)
+        buf_printf(out, ",\"timeout_seconds\":%.17g", request->timeout_seconds);
+    if (!json_parse(slice_of(request->arguments), &arguments, err) ||
+        !json_expect(arguments, JSON_OBJECT, SLICE("arguments"), err))
+        return error_wrap(err, "--args");
+
+    /* The object is left open, for the members that come from the command line. */
+    json_put_raw(out, "arguments", SLICE("{"));
+    for (struct json_entry entry = json_entries(arguments); json_next(&entry);)
+        buf_printf(out, "%s%.*s:%.*s", out->data[out->size - 1] == '{' ? "" : ",", SLICE_ARG(entry.key),
+                   SLICE_ARG(entry.value));
+    if ((request->command[0] && !put_command(out, request->command, err)) ||
+        (request->send_stdin && !put_stdin(out, limit, err)))
+        return false;
+    buf_append(out, SLICE("}}"));
+    return true;
+}
+
+static void print_stream(FILE *out, struct slice payload, const char *name, const char *exact_name)
+{
+    AUTO_BUF struct buf text = {0};
+    AUTO_BUF struct buf exact = {0};
+    struct slice encoded = json_get(payload, exact_name);
+    struct slice string = encoded.size > 0 ? encoded : json_get(payload, name);
+
+    if (json_type(string) != JSON_STRING)
+        return;
+    json_unquote(&text, string);
+
+    struct slice bytes =
+        buf_slice(encoded.size > 0 && base64_decode(&exact, buf_slice(&text)) ? &exact : &text);
+
+    fwrite(bytes.data, 1, bytes.size, out);
+    fflush(out);
+}
+
+static void print_payload(struct slice payload, bool of_process)
+{
+    if (!of_process) {
+        if (json_type(payload) != JSON_NULL)
+            printf("%.*s\n", SLICE_ARG(payload));
+        return;
+    }
+    print_stream(stdout, payload, "stdout", "stdout_base64");
+    print_stream(stderr, payload, "stderr", "stderr_base64");
+    if (json_is_true(json_get(payload, "truncated")))
+        fputs("toolq: the middle of the output was dropped; `max_output_bytes` sets how much is kept\n",
+              stderr);
+    if (json_get(payload, "files").size > strlen("{}"))
+        fputs("toolq: the result has files; --json shows them\n", stderr);
+}
+
+static int report(struct slice result, bool json)
+{
+    struct slice payload = json_get(result, "result");
+    struct slice metadata = json_get(result, "metadata");
+    struct slice exit_code = json_get(payload, "exit_code");
+    bool of_process = json_type(exit_code) == JSON_NUMBER && json_get(payload, "stdout").size > 0 &&
+                      !json_string_is(json_get(metadata, "tool"), "ping");
+    AUTO_FREE char *kind = json_to_text(json_get(metadata, "error_kind"));
+    AUTO_FREE char *message = json_to_text(json_get(result, "error"));
+    struct error err;
+
+    if (json)
+        printf("%.*s\n", SLICE_ARG(result));
+    else
+        print_payload(payload, of_process);
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        error_from_errno(&err, "cannot write the output");
+        return cli_fail(&err);
+    }
+    if (!kind)
+        return CLI_OK;
+    if (!json && strcmp(kind, error_kind_name(ERROR_EXIT)) != 0) {
+        error_set(&err, ERROR_SYSTEM, "%s: %s", kind, message ? message : "");
+        cli_fail(&err);
+    }
+
+    double status = of_process ? json_number(exit_code) : 0;
+
+    return status >= 1 && status <= 255 ? (int)status : CLI_FAILED;
+}
+
+static void hang_up(void *context)
+{
+    struct exchange *exchange = context;
+
+    if (exchange->client)
+        exchange->client->ops->close(exchange->client);
+    exchange->client = NULL;
+}
+
+static void on_ready(void *context)
+{
+    struct exchange *exchange = context;
+
+    exchange->client->ops->send(exchange->client, SLICE("run"), exchange->envelope);
+}
+
+static void on_reply(void *context, UNUSED struct slice job_id, struct slice result)
+{
+    struct exchange *exchange = context;
+
+    buf_append(&exchange->result, result);
+    hang_up(exchange);
+}
+
+static void on_closed(void *context)
+{
+    loop_stop(((struct exchange *)context)->app.loop);
+}
+
+static int call(const struct config *config, const struct request *request)
+{
+    static const struct client_events events = {.ready = on_ready, .reply = on_reply, .closed = on_closed};
+    AUTO_BUF struct buf envelope = {0};
+    struct exchange exchange = {0};
+    struct error err;
+
+    if (!write_envelope(&envelope, request, (size_t)config->max_envelope_bytes, &err) ||
+        !app_open(&exchange.app, hang_up, &exchange, &err))
+        return cli_fail(&err);
+    exchange.envelope = buf_slice(&envelope);
+    exchange.client = embedded_client_open(exchange.app.net, config);
+    exchange.client->events = &events;
+    exchange.client->context = &exchange;
+    loop_run(exchange.app.loop);
+    app_close(&exchange.app);
+
+    AUTO_BUF struct buf result = exchange.result;
+
+    return result.size > 0 ? report(buf_slice(&result), request->json) : 128 + exchange.app.signal;
+}
+
+static int run(int argc, char **argv)
+{
+    enum {
+        TOOL = 256,
+        ARGS,
+        TIMEOUT,
+        JSON
+    };
+    static const struct option options[] = {
+        {"tool", required_argument, NULL, TOOL},
+        {"args", required_argument, NULL, ARGS},
+        {"timeout", required_argument, NULL, TIMEOUT},
+        {"stdin", no_argument, NULL, 'i'},
+        {"json", no_argument, NULL, JSON},
+        CLI_COMMON_OPTIONS,
+    };
+    struct request request = {.arguments = "{}"};
+    const char *config_path = NULL;
+    struct error err;
+
+    for (int option; (option = cli_next_option(&run_command, argc, argv, options, &config_path)) != -1;) {
+        if (option == TOOL)
+            request.tool = optarg;
+        else if (option == ARGS)
+            request.arguments = optarg;
+        else if (option == TIMEOUT)
+            request.timeout_seconds = cli_number(&run_command, "--timeout", optarg, 0.001, 1e9);
+        request.send_stdin |= option == 'i';
+        request.json |= option == JSON;
+    }
+    request.command = argv + optind;
+    if (!request.tool && !request.command[0])
+        return cli_misuse(&run_command, "give a command after --, or a tool with --tool");
+
+    AUTO_CONFIG struct config *config = config_load(config_path, &err);
+
+    if (!config)
+        return cli_fail(&err);
+    log_set_level(LOG_LEVEL_NONE);
+    return call(config, &request);
+}
+
+const struct command run_command = {
+    .name = "run",
+    .summary = "run one call, with no broker",
+    .usage = "Usage: toolq run [OPTION]... -- COMMAND [ARGUMENT]...\n"
+             "   or: toolq run [OPTION]... --tool NAME [--args JSON]\n"
+             "Runs one call by the policy, prints its output, and exits with its status.\n"
+             "A COMMAND of one word is a line for the sandbox's shell.\n\n"
+             "      --tool NAME       a tool's name, or its import path (default: shell)\n"
+             "      --args JSON       the tool's arguments\n"
+             "  -i, --stdin           read standard input to its end, and give it to the call\n"
+             "      --timeout SECONDS stop the call after this long\n"
+             "      --json            print the whole ToolResult\n" CLI_COMMON_USAGE,
+    .run = run,
+};

@@ -1,0 +1,362 @@
+#include "sandbox/channel.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+
+#include <math.h>
+#include <utlist.h>
+
+enum {
+    HELLO_PATIENCE_MS = 60000,
+    KILL_PATIENCE_MS = FRAME_KILL_GRACE_MS + 2000,
+    TIDY_PATIENCE_MS = 30000,
+};
+
+enum slot_state {
+    SLOT_FREE,
+    SLOT_HELD,       /* the guest knows nothing of the call yet */
+    SLOT_RUNNING,    /* until EXIT or the call's timeout */
+    SLOT_CANCELLING, /* until EXIT */
+    SLOT_TIDYING,    /* until READY */
+    SLOT_STUCK,      /* the guest overran a deadline; whatever it still says is ignored */
+};
+
+struct slot {
+    struct channel *channel;
+    enum slot_state state;
+    uint32_t id;       /* slot's index, plus a multiple of the number of slots */
+    struct call *call; /* NULL once the call has ended or was abandoned */
+    struct slot_use use;
+    struct timer *deadline;
+    int64_t started_at_us;
+    size_t sent_bytes; /* of the request */
+    size_t credit_bytes;
+    bool run_sent;
+    struct slot *next; /* among the free */
+};
+
+struct channel {
+    struct loop *loop;
+    struct container *container;
+    const struct channel_events *events;
+    void *context;
+    struct timer *hello_deadline; /* NULL once the guest has spoken */
+    struct buf partial_frame;
+    int64_t heartbeat_at_us;
+    struct slot *free_slots;
+    uint32_t slot_count;
+    struct slot slots[];
+};
+
+static void send_bytes(struct channel *channel, struct slice bytes)
+{
+    channel->container->runtime->ops->write(channel->container, bytes);
+}
+
+static void send_frame(struct channel *channel, enum frame_type type, uint32_t id, struct slice payload)
+{
+    struct frame_header header = {.type = (uint8_t)type, .size = (uint16_t)payload.size, .call = id};
+
+    send_bytes(channel, BYTES_OF(header));
+    send_bytes(channel, payload);
+}
+
+/* Sends as much of the request as there is credit for. RUN and CANCEL are small, and need none. */
+static void send_request(struct slot *slot)
+{
+    struct slice unsent = slice_after(buf_slice(&slot->call->request), slot->sent_bytes);
+    struct slice beyond = slice_head(unsent, slot->credit_bytes);
+    struct frame frame;
+    struct error err;
+    size_t size = 0;
+
+    while (frame_take(&beyond, &frame, &err) && frame.type)
+        size += frame.whole.size;
+    send_bytes(slot->channel, slice_head(unsent, size));
+    slot->sent_bytes += size;
+    slot->credit_bytes -= size;
+    slot->run_sent = size == unsent.size;
+    if (slot->run_sent)
+        send_frame(slot->channel, FRAME_RUN, slot->id, BYTES_OF(slot->call->run));
+}
+
+static void enter(struct slot *slot, enum slot_state state, uint64_t patience_ms)
+{
+    slot->state = state;
+    timer_start(slot->deadline, patience_ms);
+}
+
+static void cancel(struct slot *slot)
+{
+    send_frame(slot->channel, FRAME_CANCEL, slot->id, SLICE(""));
+    enter(slot, SLOT_CANCELLING, KILL_PATIENCE_MS);
+}
+
+static void end_call(struct slot *slot, const struct error *loss)
+{
+    struct call *call = slot->call;
+
+    if (!call)
+        return;
+    slot->call = NULL;
+    call->slot = NULL;
+    call->outcome.run_us = clock_now_us() - slot->started_at_us;
+    call->outcome.timed_out = slot->use.timed_out;
+    call->events->ended(call, loss);
+}
+
+/* Ends a call whose EXIT will not come. One that was out of time has timed out, whatever happened next. */
+static void cut_short(struct slot *slot, const struct error *reason)
+{
+    if (slot->call)
+        slot->call->outcome.exit = (struct frame_exit){.flags = EXIT_UNKNOWN};
+    end_call(slot, slot->use.timed_out ? NULL : reason);
+}
+
+static void vacate(struct slot *slot, enum slot_state state)
+{
+    struct channel *channel = slot->channel;
+
+    timer_stop(slot->deadline);
+    slot->state = state;
+    if (state == SLOT_FREE)
+        LL_PREPEND(channel->free_slots, slot);
+    channel->events->vacated(channel->context, &slot->use);
+}
+
+static void on_deadline(void *context)
+{
+    struct slot *slot = context;
+
+    if (slot->state == SLOT_RUNNING) {
+        slot->use.timed_out = true;
+        cancel(slot);
+        return;
+    }
+    log_warning("container %.12s does not answer, and takes no more calls", slot->channel->container->id);
+    cut_short(slot, NULL);
+    slot->use.spoiled = true;
+    vacate(slot, SLOT_STUCK);
+}
+
+void channel_place(struct channel *channel, struct call *call, int64_t now_us)
+{
+    struct slot *slot = channel->free_slots;
+    uint32_t index = (uint32_t)(slot - channel->slots);
+    uint32_t last_id = slot->id > 0 && slot->id <= UINT32_MAX - channel->slot_count ? slot->id : index;
+
+    channel->free_slots = slot->next;
+    *slot = (struct slot){
+        .channel = channel,
+        .state = SLOT_HELD,
+        .id = last_id + channel->slot_count,
+        .call = call,
+        .use.placed_at_us = now_us,
+        .deadline = slot->deadline ? slot->deadline : timer_new(channel->loop, on_deadline, slot),
+        .started_at_us = now_us,
+        .credit_bytes = FRAME_WINDOW_BYTES,
+    };
+    call->slot = slot;
+    outcome_free(&call->outcome);
+    _Static_assert(sizeof(call->container_id) == sizeof(channel->container->id), "an id is copied whole");
+    memcpy(call->container_id, channel->container->id, sizeof(call->container_id));
+    call->events->placed(call);
+}
+
+void call_start(struct call *call)
+{
+    struct slot *slot = call->slot;
+
+    /* The loop's clock is rounded down, and the extra millisecond keeps a timeout from coming early. */
+    enter(slot, SLOT_RUNNING, (uint64_t)fmin(ceil(call->timeout_seconds * 1000), 1e15) + 1);
+    slot->started_at_us = clock_now_us();
+    frame_readdress(call->request.data, call->request.size, slot->id);
+    send_request(slot);
+}
+
+void call_abandon(struct call *call)
+{
+    struct slot *slot = call->slot;
+
+    if (!slot)
+        return;
+    slot->call = NULL;
+    call->slot = NULL;
+    if (slot->state == SLOT_HELD)
+        vacate(slot, SLOT_FREE);
+    else if (slot->state == SLOT_RUNNING)
+        cancel(slot);
+}
+
+static bool out_of_turn(struct frame frame, struct error *err)
+{
+    return error_set(err, ERROR_SANDBOX, "the guest sent a frame of type %d out of turn", frame.type);
+}
+
+static bool receive_credit(struct slot *slot, struct frame frame, struct error *err)
+{
+    uint32_t bytes;
+
+    if (!frame_take_prefix(&frame, &bytes, sizeof(bytes)))
+        return out_of_turn(frame, err);
+    slot->credit_bytes = MIN(slot->credit_bytes + bytes, FRAME_WINDOW_BYTES);
+    if (slot->state == SLOT_RUNNING && !slot->run_sent)
+        send_request(slot);
+    return true;
+}
+
+static bool receive_while_running(struct slot *slot, struct frame frame, struct error *err)
+{
+    struct call *call = slot->call;
+
+    if (frame.type == FRAME_CREDIT)
+        return receive_credit(slot, frame, err);
+    if (call && !outcome_absorb(&call->outcome, frame, &call->run, err))
+        return false;
+    if (frame.type != FRAME_EXIT)
+        return true;
+    if (call) {
+        /* A program that ended by itself while CANCEL was on its way was in time. */
+        slot->use.timed_out &= (call->outcome.exit.flags & (EXIT_CANCELLED | EXIT_UNKNOWN)) != 0;
+        slot->use.cpu_us = call->outcome.exit.cpu_us;
+    }
+    enter(slot, SLOT_TIDYING, TIDY_PATIENCE_MS);
+    end_call(slot, NULL);
+    return true;
+}
+
+static bool receive_while_tidying(struct slot *slot, struct frame frame, struct error *err)
+{
+    if (frame.type == FRAME_CREDIT)
+        return true;
+    if (frame.type != FRAME_READY && frame.type != FRAME_RETIRE)
+        return out_of_turn(frame, err);
+    if (frame.type == FRAME_RETIRE) {
+        log_info("container %.12s is retired: %.*s", slot->channel->container->id,
+                 SLICE_BRIEF(frame.payload));
+        slot->use.spoiled = true;
+    }
+    vacate(slot, SLOT_FREE);
+    return true;
+}
+
+static bool receive(struct channel *channel, struct frame frame, struct error *err)
+{
+    if (channel->hello_deadline) {
+        if (frame.type != FRAME_HELLO)
+            return out_of_turn(frame, err);
+        timer_free(channel->hello_deadline);
+        channel->hello_deadline = NULL;
+        channel->heartbeat_at_us = clock_now_us();
+        channel->events->ready(channel->context);
+        return true;
+    }
+
+    struct slot *slot = &channel->slots[frame.call % channel->slot_count];
+
+    switch (slot->id == frame.call ? slot->state : SLOT_FREE) {
+    case SLOT_RUNNING:
+    case SLOT_CANCELLING:
+        return receive_while_running(slot, frame, err);
+    case SLOT_TIDYING:
+        return receive_while_tidying(slot, frame, err);
+    case SLOT_STUCK:
+        return true;
+    default:
+        return out_of_turn(frame, err);
+    }
+}
+
+static void on_data(void *context, struct slice bytes)
+{
+    struct channel *channel = context;
+    struct buf *partial = &channel->partial_frame;
+    bool continued = partial->size > 0;
+    struct frame frame;
+    struct error err;
+
+    if (continued) {
+        buf_append(partial, bytes);
+        bytes = buf_slice(partial);
+    }
+    do {
+        if (!frame_take(&bytes, &frame, &err) || (frame.type && !receive(channel, frame, &err))) {
+            channel->events->failed(channel->context, &err);
+            return;
+        }
+    } while (frame.type);
+    if (continued)
+        buf_consume(partial, partial->size - bytes.size);
+    else
+        buf_append(partial, bytes);
+}
+
+static void on_started(void *context)
+{
+    struct channel *channel = context;
+
+    if (channel->hello_deadline)
+        timer_start(channel->hello_deadline, HELLO_PATIENCE_MS);
+}
+
+static void on_failed(void *context, const struct error *err)
+{
+    struct channel *channel = context;
+
+    channel->events->failed(channel->context, err);
+}
+
+static void on_no_hello(void *context)
+{
+    struct error err;
+
+    error_set(&err, ERROR_SANDBOX, "the container started, but its guest said nothing for %d s",
+              HELLO_PATIENCE_MS / 1000);
+    on_failed(context, &err);
+}
+
+static void on_destroyed(void *context)
+{
+    struct channel *channel = context;
+
+    channel->events->closed(channel->context);
+    buf_free(&channel->partial_frame);
+    free(channel);
+}
+
+struct channel *channel_open(struct loop *loop, struct runtime *runtime, const struct spec *spec,
+                             const char *rule, const struct channel_events *events, void *context)
+{
+    static const struct container_events container_events = {on_started, on_data, on_failed, on_destroyed};
+    uint32_t slot_count = (uint32_t)spec->calls_per_container;
+    struct channel *channel = mem_alloc(sizeof(*channel) + slot_count * sizeof(struct slot));
+
+    channel->loop = loop;
+    channel->events = events;
+    channel->context = context;
+    channel->hello_deadline = timer_new(loop, on_no_hello, channel);
+    channel->slot_count = slot_count;
+    for (uint32_t i = slot_count; i-- > 0;)
+        LL_PREPEND(channel->free_slots, &channel->slots[i]);
+    channel->container = runtime->ops->start(runtime, spec, rule, &container_events, channel);
+    return channel;
+}
+
+void channel_keep_alive(struct channel *channel, int64_t now_us)
+{
+    if (channel->hello_deadline ||
+        now_us - channel->heartbeat_at_us < FRAME_HEARTBEAT_SECONDS * US_PER_SECOND)
+        return;
+    channel->heartbeat_at_us = now_us;
+    send_frame(channel, FRAME_HEARTBEAT, 0, SLICE(""));
+}
+
+void channel_close(struct channel *channel, const struct error *reason)
+{
+    for (struct slot *slot = channel->slots; slot < channel->slots + channel->slot_count; slot++) {
+        cut_short(slot, reason);
+        timer_free(slot->deadline);
+    }
+    timer_free(channel->hello_deadline);
+    channel->container->runtime->ops->destroy(channel->container);
+}

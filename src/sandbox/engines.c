@@ -1,0 +1,58 @@
+#include "sandbox/engines.h"
+
+#include <utlist.h>
+
+struct engine {
+    char *key;
+    struct runtime *runtime;
+    struct engine *next;
+};
+
+struct runtime *engines_get(struct engines *engines, const struct spec *spec, struct error *err)
+{
+    bool local = spec->executor == EXECUTOR_LOCAL;
+    AUTO_FREE char *key = mem_format("%s %s", executor_name(spec->executor),
+                                     !local && spec->docker_host ? spec->docker_host : "");
+    struct engine *engine;
+
+    LL_FOREACH(engines->list, engine)
+        if (strcmp(engine->key, key) == 0)
+            return engine->runtime;
+
+    struct runtime *runtime =
+        local ? local_runtime_open(net_loop(engines->net), err)
+              : docker_runtime_open(engines->net, spec->docker_host, engines->worker, err);
+
+    if (!runtime)
+        return NULL;
+    runtime->changed = engines->changed;
+    runtime->context = engines->context;
+    engine = mem_alloc(sizeof(*engine));
+    engine->key = mem_strdup(key);
+    engine->runtime = runtime;
+    LL_PREPEND(engines->list, engine);
+    return runtime;
+}
+
+size_t engines_count(const struct engines *engines, enum runtime_state state)
+{
+    const struct engine *engine;
+    size_t count = 0;
+
+    LL_FOREACH(engines->list, engine)
+        count += engine->runtime->state == state;
+    return count;
+}
+
+void engines_close(struct engines *engines)
+{
+    struct engine *engine;
+    struct engine *next;
+
+    LL_FOREACH_SAFE(engines->list, engine, next) {
+        engine->runtime->ops->close(engine->runtime);
+        free(engine->key);
+        free(engine);
+    }
+    engines->list = NULL;
+}

@@ -1,0 +1,318 @@
+/* Lines of waiting calls, and their placement. */
+#include "sandbox/pool_private.h"
+
+#include "base/clock.h"
+
+enum {
+    SOON_MS = 10,
+    HOUSEKEEPING_MS = 250,
+    STALL_US = 1000 * US_PER_MS,
+};
+
+static struct group *group_for(struct pool *pool, const struct rule *rule, struct error *err)
+{
+    struct group *group;
+
+    HASH_FIND_STR(pool->groups, rule->spec->digest, group);
+    if (group)
+        return group;
+
+    struct runtime *runtime = engines_get(&pool->engines, rule->spec, err);
+
+    if (!runtime)
+        return NULL;
+    group = mem_alloc(sizeof(*group));
+    group->pool = pool;
+    group->spec = spec_ref(rule->spec);
+    group->rule = mem_strdup(rule->key);
+    group->runtime = runtime;
+    HASH_ADD_KEYPTR(hh, pool->groups, group->spec->digest, strlen(group->spec->digest), group);
+    return group;
+}
+
+/* A warm sandbox is for one user of one tenant. A clean one is wiped, so a tenant's users take turns in it.
+ * An ephemeral one is never shared, so its callers can all stand in one line. */
+static struct party *party_for(struct group *group, const char *tenant, const char *user)
+{
+    AUTO_BUF struct buf key = {0};
+    struct party *party;
+
+    buf_append_text(&key, group->spec->mode == MODE_EPHEMERAL ? NULL : tenant);
+    buf_append_byte(&key, '\0');
+    buf_append_text(&key, group->spec->mode == MODE_WARM ? user : NULL);
+    HASH_FIND(hh, group->parties, key.data, key.size, party);
+    if (party)
+        return party;
+    party = mem_alloc(sizeof(*party) + key.size);
+    party->group = group;
+    memcpy(party->key, key.data, key.size);
+    HASH_ADD_KEYPTR(hh, group->parties, party->key, key.size, party);
+    return party;
+}
+
+void party_release_if_unused(struct party *party)
+{
+    if (party->waiting > 0 || party->owned > 0)
+        return;
+    HASH_DEL(party->group->parties, party);
+    free(party);
+}
+
+size_t party_shortfall(const struct party *party, int64_t now_us)
+{
+    const struct spec *spec = party->group->spec;
+    struct capacity capacity = {
+        .cores = MAX(party->group->runtime->cores, 1),
+        .cores_per_container = (double)spec->nano_cpus / 1e9,
+        .slots_per_container = (size_t)spec->calls_per_container,
+    };
+
+    if (spec->mode == MODE_EPHEMERAL)
+        return party->waiting;
+    return sizing_shortfall(&party->load, &capacity, party->serving, party->waiting, now_us);
+}
+
+static struct call *leave_line(struct ticket *ticket)
+{
+    struct party *party = ticket->party;
+
+    DL_DELETE(party->tickets, ticket);
+    ticket->party = NULL;
+    if (--party->waiting == 0)
+        DL_DELETE(party->group->pool->line, party);
+    return ticket->call;
+}
+
+static void refuse_party(struct party *party, const struct error *err)
+{
+    while (party->tickets) {
+        struct call *call = leave_line(party->tickets);
+
+        call->events->refused(call, err);
+    }
+    party_release_if_unused(party);
+}
+
+void group_refuse(struct group *group, const struct error *err)
+{
+    struct party *party;
+    struct party *next;
+
+    DL_FOREACH_SAFE(group->pool->line, party, next)
+        if (party->group == group && party->serving == 0)
+            refuse_party(party, err);
+}
+
+/* The oldest sandbox with a free slot, so that the youngest are the ones to fall idle; else a spare. */
+static struct sandbox *find_room(struct party *party, int64_t now_us)
+{
+    struct group *group = party->group;
+    struct sandbox *sandbox;
+
+    DL_FOREACH(party->sandboxes, sandbox)
+        if (sandbox->load.running < (size_t)group->spec->calls_per_container)
+            return sandbox;
+    sandbox = group->spares;
+    if (!sandbox || party_shortfall(party, now_us) == 0)
+        return NULL;
+    sandbox_assign(sandbox, party);
+    return sandbox;
+}
+
+static void serve(struct party *party, int64_t now_us)
+{
+    struct pool *pool = party->group->pool;
+    const struct runtime *runtime = party->group->runtime;
+    size_t owned = party->owned;
+
+    if (runtime->state == RUNTIME_DOWN && !pool->settings.resident) {
+        struct error err = runtime->outage;
+
+        err.kind = ERROR_SANDBOX;
+        refuse_party(party, &err);
+        return;
+    }
+
+    /* An engine that is going down may still have containers, but not for long. */
+    for (struct sandbox *sandbox;
+         party->tickets && runtime->state == RUNTIME_UP && (sandbox = find_room(party, now_us));) {
+        struct call *call = leave_line(party->tickets);
+
+        call->run.flags = party->tickets ? call->run.flags | RUN_BUSY : call->run.flags & ~(uint64_t)RUN_BUSY;
+        sandbox_place(sandbox, call, now_us);
+    }
+
+    /* Parties take turns at new containers. */
+    if (party->tickets && party->owned > owned) {
+        DL_DELETE(pool->line, party);
+        DL_APPEND(pool->line, party);
+    }
+}
+
+static void finish_closing(struct pool *pool)
+{
+    struct pool_settings settings = pool->settings;
+    struct group *group;
+    struct group *next;
+
+    HASH_ITER(hh, pool->groups, group, next) {
+        HASH_DEL(pool->groups, group);
+        spec_unref(group->spec);
+        free(group->rule);
+        free(group);
+    }
+    engines_close(&pool->engines);
+    free(pool);
+    settings.closed(settings.context);
+}
+
+static void balance(void *context)
+{
+    struct pool *pool = context;
+    int64_t now_us = clock_now_us();
+    struct party *party;
+    struct party *next;
+
+    if (pool->closing) {
+        if (pool->total == 0)
+            finish_closing(pool);
+        return;
+    }
+
+    size_t spares = pool->count[SANDBOX_SPARE];
+
+    DL_FOREACH_SAFE(pool->line, party, next)
+        serve(party, now_us);
+    supply_balance(pool, now_us);
+
+    /* A spare is replaced a moment later, so that the start does not slow the call that took it. */
+    if ((pool->line || pool->count[SANDBOX_SPARE] < spares) && !timer_is_set(pool->soon))
+        timer_start(pool->soon, SOON_MS);
+}
+
+void pool_changed(struct pool *pool)
+{
+    loop_defer(pool->loop, &pool->balance);
+}
+
+static void look_again(void *context)
+{
+    struct pool *pool = context;
+
+    balance(pool);
+    supply_spares(pool, clock_now_us());
+}
+
+static void keep_house(void *context)
+{
+    struct pool *pool = context;
+    int64_t now_us = clock_now_us();
+    struct sandbox *sandbox;
+
+    DL_FOREACH2(pool->sandboxes, sandbox, all_next)
+        if (sandbox->state != SANDBOX_DYING)
+            channel_keep_alive(sandbox->channel, now_us);
+    supply_expire(pool, now_us);
+    look_again(pool);
+}
+
+static void on_engine_change(void *context)
+{
+    struct pool *pool = context;
+
+    if (pool->closing)
+        return;
+    timer_start(pool->soon, 0);
+    pool->settings.engines_changed(pool->settings.context);
+}
+
+struct pool *pool_new(struct net *net, const struct pool_settings *settings)
+{
+    struct pool *pool = mem_alloc(sizeof(*pool));
+
+    pool->loop = net_loop(net);
+    pool->settings = *settings;
+    pool->engines = (struct engines){
+        .net = net, .worker = settings->worker, .changed = on_engine_change, .context = pool};
+    pool->balance = (struct deferred){.run = balance, .context = pool};
+    pool->soon = timer_new(pool->loop, look_again, pool);
+    pool->housekeeping = timer_new(pool->loop, keep_house, pool);
+    timer_repeat(pool->housekeeping, HOUSEKEEPING_MS);
+    return pool;
+}
+
+bool pool_prepare(struct pool *pool, const struct rule *rule, struct error *err)
+{
+    struct group *group = group_for(pool, rule, err);
+
+    if (!group)
+        return false;
+
+    /* A policy with hundreds of specs must not fill the pool before its first call. */
+    if (group->active_at_us == 0 && pool->prepared_spares <= pool->settings.max_containers / 4) {
+        pool->prepared_spares += (size_t)group->spec->spares;
+        group->active_at_us = clock_now_us();
+    }
+    return true;
+}
+
+bool pool_request(struct pool *pool, struct ticket *ticket, struct call *call, const struct rule *rule,
+                  const char *tenant, const char *user, struct error *err)
+{
+    struct group *group = group_for(pool, rule, err);
+
+    if (!group)
+        return false;
+
+    struct party *party = party_for(group, tenant, user);
+
+    *ticket = (struct ticket){.call = call, .party = party, .issued_at_us = clock_now_us()};
+
+    /* What earlier calls were like says little after a pause. */
+    if (party->load.running == 0 && party->waiting == 0 &&
+        ticket->issued_at_us - group->active_at_us > STALL_US)
+        party->load = (struct load){0};
+    group->active_at_us = ticket->issued_at_us;
+    DL_APPEND(party->tickets, ticket);
+    if (party->waiting++ == 0)
+        DL_APPEND(pool->line, party);
+    pool_changed(pool);
+    return true;
+}
+
+void pool_withdraw(struct ticket *ticket)
+{
+    struct party *party = ticket->party;
+
+    if (!party)
+        return;
+    leave_line(ticket);
+    party_release_if_unused(party);
+}
+
+bool pool_is_stalled(const struct ticket *ticket, int64_t now_us)
+{
+    const struct group *group = ticket->party->group;
+    bool growing = group->spec->mode != MODE_EPHEMERAL && group->failures == 0 &&
+                   now_us - group->started_at_us < STALL_US;
+
+    return group->runtime->state == RUNTIME_DOWN || (now_us - ticket->issued_at_us > STALL_US && !growing);
+}
+
+size_t pool_count_engines(const struct pool *pool, enum runtime_state state)
+{
+    return engines_count(&pool->engines, state);
+}
+
+void pool_close(struct pool *pool, const struct error *reason)
+{
+    struct sandbox *sandbox;
+
+    pool->closing = true;
+    timer_free(pool->soon);
+    timer_free(pool->housekeeping);
+    DL_FOREACH2(pool->sandboxes, sandbox, all_next)
+        if (sandbox->state != SANDBOX_DYING)
+            sandbox_destroy(sandbox, reason);
+    pool_changed(pool);
+}

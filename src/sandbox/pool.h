@@ -1,0 +1,50 @@
+/* All of a worker's sandboxes, and the calls that wait for one.
+ *
+ * A call's events never come from inside a pool function, except `ended` from pool_close(). */
+#pragma once
+
+#include "config/policy.h"
+#include "runtime/runtime.h"
+#include "sandbox/call.h"
+
+struct party;
+struct pool;
+
+struct pool_settings {
+    const char *worker; /* must outlive the pool */
+    size_t max_containers;
+    bool resident; /* keep spares, and wait for an engine that is down rather than refuse its calls */
+
+    loop_callback *engines_changed;
+    loop_callback *closed; /* the pool is gone */
+    void *context;
+};
+
+/* A call's place in line. Its owner embeds it, zeroed; the members are the pool's. */
+struct ticket {
+    struct call *call;
+    struct party *party;
+    int64_t issued_at_us;
+    struct ticket *prev, *next;
+};
+
+struct pool *pool_new(struct net *net, const struct pool_settings *settings);
+
+/* Contacts the rule's engine and, while there is plenty of room, starts its spares. */
+bool pool_prepare(struct pool *pool, const struct rule *rule, struct error *err);
+
+/* Puts the call in line for a sandbox of that rule, tenant and user; either name may be NULL. `placed` or
+ * `refused` follows. */
+bool pool_request(struct pool *pool, struct ticket *ticket, struct call *call, const struct rule *rule,
+                  const char *tenant, const char *user, struct error *err);
+
+/* Takes a call out of line. Harmless if it is not in one. */
+void pool_withdraw(struct ticket *ticket);
+
+/* Whether a call in line has waited long, with no more containers on the way for it. */
+bool pool_is_stalled(const struct ticket *ticket, int64_t now_us);
+
+size_t pool_count_engines(const struct pool *pool, enum runtime_state state);
+
+/* Destroys every sandbox. No call may be in line; those placed end, with `reason` as their loss. */
+void pool_close(struct pool *pool, const struct error *reason);

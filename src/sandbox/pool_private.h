@@ -1,0 +1,108 @@
+/* What the pool's files share: pool.c places calls, sandbox.c follows one container's life, and supply.c
+ * decides which containers to start and which to let go. */
+#pragma once
+
+#include "sandbox/channel.h"
+#include "sandbox/engines.h"
+#include "sandbox/pool.h"
+#include "sandbox/sizing.h"
+
+#include <uthash.h>
+#include <utlist.h>
+
+enum sandbox_state {
+    SANDBOX_STARTING,
+    SANDBOX_SPARE,    /* never used, and nobody's yet */
+    SANDBOX_SERVING,  /* a party's */
+    SANDBOX_RETIRING, /* takes no calls, and goes when its own have ended */
+    SANDBOX_DYING,
+    SANDBOX_STATE_COUNT,
+};
+
+struct sandbox {
+    struct group *group;
+    struct party *party; /* while serving or retiring */
+    struct channel *channel;
+    enum sandbox_state state;
+    struct load load;                    /* of its own calls */
+    int64_t since_us;                    /* when it began to start, or was last vacated */
+    struct sandbox *prev, *next;         /* among the group's spares, or the party's serving sandboxes */
+    struct sandbox *all_prev, *all_next; /* among the pool's */
+};
+
+/* The callers who may share sandboxes. It exists while it has a sandbox or a call in line. */
+struct party {
+    struct group *group;
+    struct ticket *tickets;
+    size_t waiting;
+    struct sandbox *sandboxes; /* those serving, oldest first */
+    size_t serving;
+    size_t owned; /* serving or retiring */
+    struct load load;
+    struct party *prev, *next; /* among the pool's parties with calls in line */
+    UT_hash_handle hh;
+    char key[];
+};
+
+/* Everything made from one spec. */
+struct group {
+    struct pool *pool;
+    struct spec *spec;
+    char *rule; /* the first that asked for it */
+    struct runtime *runtime;
+    struct party *parties;
+    struct sandbox *spares;
+    size_t count[SANDBOX_STATE_COUNT];
+    size_t total;
+    int64_t active_at_us;  /* when a call last came or went */
+    int64_t started_at_us; /* when a container last began to start, or became ready */
+
+    /* Starts that failed in a row, and the last one's error. */
+    unsigned failures;
+    int64_t failed_at_us;
+    struct error failure;
+
+    /* Worked out anew by each supply_balance() */
+    size_t promised; /* starting containers that a party is counting on */
+    bool wants_room; /* a party has waited long at this group's limit */
+
+    UT_hash_handle hh;
+};
+
+struct pool {
+    struct loop *loop;
+    struct pool_settings settings;
+    struct engines engines;
+    struct group *groups;
+    struct party *line;
+    struct sandbox *sandboxes;
+    size_t count[SANDBOX_STATE_COUNT];
+    size_t total;
+    size_t prepared_spares;
+    bool wants_room; /* a party has waited long at the pool's limit */
+    bool closing;
+    struct deferred balance;
+    struct timer *soon; /* looks again while calls wait, and replaces spares */
+    struct timer *housekeeping;
+};
+
+/* pool.c */
+void pool_changed(struct pool *pool);
+size_t party_shortfall(const struct party *party, int64_t now_us);
+void party_release_if_unused(struct party *party);
+
+/* Refuses the calls in line that have no sandbox to wait for. */
+void group_refuse(struct group *group, const struct error *err);
+
+/* sandbox.c */
+void sandbox_start(struct group *group, int64_t now_us);
+void sandbox_assign(struct sandbox *spare, struct party *party);
+void sandbox_place(struct sandbox *sandbox, struct call *call, int64_t now_us);
+
+/* Calls that are still there end, with `reason` as their loss. */
+void sandbox_destroy(struct sandbox *sandbox, const struct error *reason);
+
+/* supply.c */
+void supply_balance(struct pool *pool, int64_t now_us);
+void supply_spares(struct pool *pool, int64_t now_us);
+void supply_expire(struct pool *pool, int64_t now_us);

@@ -1,0 +1,165 @@
+/* One container's life in the pool: starting, spare, serving, retiring, dying. */
+#include "sandbox/pool_private.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+
+/* A start can fail by bad luck, as when someone removes the container. */
+enum {
+    STARTS_BEFORE_REFUSING = 3
+};
+
+/* Keeps the lists and counts in step with the state. */
+static void become(struct sandbox *sandbox, enum sandbox_state state)
+{
+    struct group *group = sandbox->group;
+
+    if (sandbox->state == SANDBOX_SPARE)
+        DL_DELETE(group->spares, sandbox);
+    if (sandbox->state == SANDBOX_SERVING) {
+        DL_DELETE(sandbox->party->sandboxes, sandbox);
+        sandbox->party->serving--;
+    }
+    group->count[sandbox->state]--;
+    group->pool->count[sandbox->state]--;
+
+    sandbox->state = state;
+
+    group->count[state]++;
+    group->pool->count[state]++;
+    if (state == SANDBOX_SPARE)
+        DL_APPEND(group->spares, sandbox);
+    if (state == SANDBOX_SERVING) {
+        DL_APPEND(sandbox->party->sandboxes, sandbox);
+        sandbox->party->serving++;
+    }
+}
+
+void sandbox_assign(struct sandbox *spare, struct party *party)
+{
+    spare->party = party;
+    party->owned++;
+    become(spare, party->group->spec->mode == MODE_EPHEMERAL ? SANDBOX_RETIRING : SANDBOX_SERVING);
+}
+
+void sandbox_place(struct sandbox *sandbox, struct call *call, int64_t now_us)
+{
+    load_add(&sandbox->load, now_us);
+    load_add(&sandbox->party->load, now_us);
+    channel_place(sandbox->channel, call, now_us);
+}
+
+void sandbox_destroy(struct sandbox *sandbox, const struct error *reason)
+{
+    struct party *party = sandbox->party;
+
+    become(sandbox, SANDBOX_DYING);
+    if (party) {
+        sandbox->party = NULL;
+        party->load.running -= sandbox->load.running;
+        party->load.placed_at_sum_us -= sandbox->load.placed_at_sum_us;
+        party->owned--;
+        party_release_if_unused(party);
+    }
+    channel_close(sandbox->channel, reason);
+}
+
+static void on_ready(void *context)
+{
+    struct sandbox *sandbox = context;
+    struct group *group = sandbox->group;
+
+    if (group->failures > 0)
+        log_info("rule `%s`: containers start again", group->rule);
+    group->failures = 0;
+    group->started_at_us = sandbox->since_us = clock_now_us();
+    become(sandbox, SANDBOX_SPARE);
+    pool_changed(group->pool);
+}
+
+/* At a limit, whichever sandbox comes free first gives way to those who have waited long. */
+static bool gives_way(struct group *group)
+{
+    bool *wanted = group->wants_room ? &group->wants_room : &group->pool->wants_room;
+    bool gives = *wanted;
+
+    *wanted = false;
+    return gives;
+}
+
+static void on_vacated(void *context, const struct slot_use *use)
+{
+    struct sandbox *sandbox = context;
+    struct group *group = sandbox->group;
+    int64_t now_us = clock_now_us();
+
+    group->active_at_us = sandbox->since_us = now_us;
+    load_remove(&sandbox->load, use->placed_at_us);
+    load_remove(&sandbox->party->load, use->placed_at_us);
+    load_learn(&sandbox->party->load, now_us - use->placed_at_us, use->cpu_us);
+
+    /* What a call that was cut off left in a warm sandbox may be half written. */
+    if (sandbox->state == SANDBOX_SERVING &&
+        (use->spoiled || (use->timed_out && group->spec->mode == MODE_WARM) || gives_way(group)))
+        become(sandbox, SANDBOX_RETIRING);
+    pool_changed(group->pool);
+}
+
+static void note_failed_start(struct sandbox *sandbox, const struct error *err)
+{
+    struct group *group = sandbox->group;
+    bool news = sandbox->since_us >= group->failed_at_us; /* starts made side by side count as one */
+
+    group->failed_at_us = clock_now_us();
+    if (err->kind == ERROR_UNAVAILABLE)
+        return;
+    if (group->failures == 0 || (news && err->kind != group->failure.kind))
+        log_error("rule `%s`: %s", group->rule, err->message);
+    group->failures += news || group->failures == 0;
+    group->failure = *err;
+    if (err->kind == ERROR_IMAGE || group->failures >= STARTS_BEFORE_REFUSING)
+        group_refuse(group, err);
+}
+
+static void on_failed(void *context, const struct error *err)
+{
+    struct sandbox *sandbox = context;
+
+    if (sandbox->state == SANDBOX_STARTING)
+        note_failed_start(sandbox, err);
+    else if (err->kind != ERROR_UNAVAILABLE)
+        log_warning("rule `%s`: lost a container: %s", sandbox->group->rule, err->message);
+    sandbox_destroy(sandbox, err);
+    pool_changed(sandbox->group->pool);
+}
+
+static void on_closed(void *context)
+{
+    struct sandbox *sandbox = context;
+    struct group *group = sandbox->group;
+    struct pool *pool = group->pool;
+
+    group->count[SANDBOX_DYING]--;
+    group->total--;
+    pool->count[SANDBOX_DYING]--;
+    pool->total--;
+    DL_DELETE2(pool->sandboxes, sandbox, all_prev, all_next);
+    free(sandbox);
+    pool_changed(pool);
+}
+
+void sandbox_start(struct group *group, int64_t now_us)
+{
+    static const struct channel_events events = {on_ready, on_vacated, on_failed, on_closed};
+    struct pool *pool = group->pool;
+    struct sandbox *sandbox = mem_alloc(sizeof(*sandbox));
+
+    sandbox->group = group;
+    group->started_at_us = sandbox->since_us = now_us;
+    group->count[SANDBOX_STARTING]++;
+    group->total++;
+    pool->count[SANDBOX_STARTING]++;
+    pool->total++;
+    DL_APPEND2(pool->sandboxes, sandbox, all_prev, all_next);
+    sandbox->channel = channel_open(pool->loop, group->runtime, group->spec, group->rule, &events, sandbox);
+}

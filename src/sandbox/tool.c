@@ -1,0 +1,51 @@
+#include "sandbox/tool.h"
+
+#include <math.h>
+
+enum {
+    DEFAULT_TIMEOUT_SECONDS = 300
+};
+
+static const struct tool *choose(const struct route *route, struct error *err)
+{
+    static const struct tool *const builtins[] = {
+        [BUILTIN_PING] = &ping_tool,
+        [BUILTIN_SHELL] = &shell_tool,
+    };
+
+    if (route->builtin)
+        return builtins[route->builtin];
+    if (route->target->spec->worker_command.count > 0)
+        return &worker_command_tool;
+    error_set(err, ERROR_NO_RULE,
+              "`%s` is not a built-in tool, and rule `%s` has no `worker_command` to run it", route->tool,
+              route->target->key);
+    return NULL;
+}
+
+static double timeout_for(const struct envelope *envelope, const struct rule *rule)
+{
+    if (envelope->timeout_seconds == 0)
+        return rule->timeout_seconds > 0 ? rule->timeout_seconds : DEFAULT_TIMEOUT_SECONDS;
+    return rule->timeout_seconds > 0 ? fmin(envelope->timeout_seconds, rule->timeout_seconds)
+                                     : envelope->timeout_seconds;
+}
+
+const struct tool *tool_prepare(struct call *call, const struct envelope *envelope, const struct route *route,
+                                size_t max_result_bytes, struct error *err)
+{
+    const struct spec *spec = route->target->spec;
+    const struct tool *tool = choose(route, err);
+
+    if (!tool)
+        return NULL;
+    call->timeout_seconds = timeout_for(envelope, route->target);
+    call->run = (struct frame_run){.max_output_bytes = (uint64_t)spec->max_output_bytes,
+                                   .max_file_bytes = max_result_bytes};
+    if (tool->prepare(call, envelope, spec, err))
+        return tool;
+    if (err->kind == ERROR_INVALID)
+        err->kind = ERROR_BAD_ENVELOPE;
+    error_wrap(err, "in the arguments of `%s`", route->tool);
+    return NULL;
+}

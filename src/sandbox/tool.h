@@ -1,0 +1,28 @@
+/* Tools: each turns an envelope into a request for a guest, and the guest's outcome into a result. */
+#pragma once
+
+#include "config/policy.h"
+#include "sandbox/call.h"
+
+/* What a finished call has to say. Its slices point into the call. */
+struct answer {
+    struct error failure;     /* of kind ERROR_NONE on success */
+    struct buf payload;       /* JSON; empty for none */
+    struct slice tool_result; /* instead of those two: the tool's own ToolResult */
+};
+
+struct tool {
+    /* Adds to the call's request. Fails with ERROR_INVALID if the arguments are wrong. */
+    bool (*prepare)(struct call *call, const struct envelope *envelope, const struct spec *spec,
+                    struct error *err);
+
+    /* `max_bytes` bounds what it puts in the answer. */
+    void (*conclude)(const struct call *call, const struct spec *spec, size_t max_bytes,
+                     struct answer *answer);
+};
+
+extern const struct tool ping_tool, shell_tool, worker_command_tool;
+
+/* Chooses the tool for a routed envelope, and fills in the call. */
+const struct tool *tool_prepare(struct call *call, const struct envelope *envelope, const struct route *route,
+                                size_t max_result_bytes, struct error *err);

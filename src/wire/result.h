@@ -1,0 +1,38 @@
+/* A ToolResult, as toolq writes it. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/error.h"
+
+/* Room that everything but the payload fits in, as long as names are of ordinary length. */
+enum {
+    RESULT_OVERHEAD_BYTES = 1024
+};
+
+/* What goes in `metadata`. An empty or NULL member is left out. */
+struct result_facts {
+    struct slice job_id;
+    struct slice trace_id;
+    const char *tool;
+    const char *rule;
+    const char *executor;
+    const char *mode;
+    const char *container_id;
+    const char *worker;
+    unsigned attempt;
+    int64_t queue_us;
+    bool ran; /* whether the next three are known */
+    int64_t run_us;
+    uint64_t cpu_us;
+    uint64_t peak_memory_bytes;
+};
+
+struct result {
+    const struct error *failure; /* NULL on success */
+    struct slice payload;        /* JSON for `result`; null if empty */
+    struct slice tool_result;    /* instead of those two: a ToolResult that the tool wrote, validated */
+    struct result_facts facts;
+};
+
+/* Appends the result, and returns its kind of error. */
+enum error_kind result_write(struct buf *out, const struct result *result);

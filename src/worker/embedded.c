@@ -1,0 +1,187 @@
+#include "worker/embedded.h"
+
+#include "worker/worker.h"
+
+#include <utlist.h>
+
+enum news {
+    NEWS_NONE,
+    NEWS_BEGUN,
+    NEWS_SETTLED,
+    NEWS_HANDED_BACK, /* happens only while closing, so the request is dropped */
+};
+
+struct request {
+    struct delivery delivery;
+    enum news news; /* what the worker has yet to be told */
+    struct buf result;
+    struct request *prev, *next; /* among those unread, or those with news */
+    char text[];                 /* the job id, then the envelope */
+};
+
+/* Both ends of a queue that is only a list. */
+struct embedded {
+    struct client client;
+    struct queue queue;
+    struct loop *loop;
+    struct worker *worker;
+    char *worker_name;
+    struct request *unread;
+    struct request *with_news;
+    size_t allowance;
+    size_t allowed_bytes;
+    struct deferred turn;
+    bool announced;
+    bool client_closed;
+    bool queue_closed;
+};
+
+static void free_request(struct request *request)
+{
+    buf_free(&request->result);
+    free(request);
+}
+
+static void tell_news(struct embedded *embedded, struct request *request)
+{
+    struct queue *queue = &embedded->queue;
+    enum news news = request->news;
+
+    DL_DELETE(embedded->with_news, request);
+    request->news = NEWS_NONE;
+    if (news == NEWS_BEGUN) {
+        queue->events->begun(queue->context, &request->delivery);
+        return;
+    }
+    if (news == NEWS_SETTLED && !embedded->client_closed)
+        embedded->client.events->reply(embedded->client.context, request->delivery.job_id,
+                                       buf_slice(&request->result));
+    queue->events->released(queue->context, &request->delivery);
+    free_request(request);
+}
+
+static void take_turn(void *context)
+{
+    struct embedded *embedded = context;
+    struct queue *queue = &embedded->queue;
+
+    if (!embedded->announced && !embedded->client_closed) {
+        embedded->announced = true;
+        queue->events->ready(queue->context);
+        embedded->client.events->ready(embedded->client.context);
+    }
+    while (embedded->with_news)
+        tell_news(embedded, embedded->with_news);
+    while (embedded->unread && embedded->allowance > 0 && embedded->allowed_bytes > 0) {
+        struct request *request = embedded->unread;
+
+        DL_DELETE(embedded->unread, request);
+        embedded->allowance--;
+        embedded->allowed_bytes -= MIN(embedded->allowed_bytes, request->delivery.envelope.size);
+        queue->events->taken(queue->context, &request->delivery);
+    }
+    if (embedded->queue_closed)
+        queue->events->closed(queue->context);
+}
+
+static struct request *post_news(struct delivery *delivery, enum news news)
+{
+    struct embedded *embedded = CONTAINER_OF(delivery->queue, struct embedded, queue);
+    struct request *request = CONTAINER_OF(delivery, struct request, delivery);
+
+    if (request->news == NEWS_NONE)
+        DL_APPEND(embedded->with_news, request);
+    request->news = news;
+    loop_defer(embedded->loop, &embedded->turn);
+    return request;
+}
+
+static void allow(struct queue *queue, size_t calls, size_t bytes)
+{
+    struct embedded *embedded = CONTAINER_OF(queue, struct embedded, queue);
+
+    embedded->allowance = calls;
+    embedded->allowed_bytes = bytes;
+    if (calls > 0 && embedded->unread)
+        loop_defer(embedded->loop, &embedded->turn);
+}
+
+static void begin(struct delivery *delivery, UNUSED unsigned attempt)
+{
+    post_news(delivery, NEWS_BEGUN);
+}
+
+static void settle(struct delivery *delivery, const struct reply *reply)
+{
+    buf_append(&post_news(delivery, NEWS_SETTLED)->result, reply->result);
+}
+
+static void hand_back(struct delivery *delivery, UNUSED unsigned attempts)
+{
+    post_news(delivery, NEWS_HANDED_BACK);
+}
+
+static void close_queue(struct queue *queue)
+{
+    struct embedded *embedded = CONTAINER_OF(queue, struct embedded, queue);
+
+    embedded->allowance = 0;
+    embedded->queue_closed = true;
+    loop_defer(embedded->loop, &embedded->turn);
+}
+
+static void send_request(struct client *client, struct slice job_id, struct slice envelope)
+{
+    struct embedded *embedded = CONTAINER_OF(client, struct embedded, client);
+    struct request *request = mem_alloc(sizeof(*request) + job_id.size + envelope.size);
+
+    memcpy(mempcpy(request->text, job_id.data, job_id.size), envelope.data, envelope.size);
+    request->delivery = (struct delivery){
+        .queue = &embedded->queue,
+        .job_id = {request->text, job_id.size},
+        .envelope = {request->text + job_id.size, envelope.size},
+    };
+    DL_APPEND(embedded->unread, request);
+    loop_defer(embedded->loop, &embedded->turn);
+}
+
+static void close_client(struct client *client)
+{
+    struct embedded *embedded = CONTAINER_OF(client, struct embedded, client);
+
+    embedded->client_closed = true;
+    worker_drain(embedded->worker, 0);
+}
+
+static void on_stopped(void *context, UNUSED const struct error *failure)
+{
+    struct embedded *embedded = context;
+    struct request *request;
+    struct request *next;
+
+    DL_FOREACH_SAFE(embedded->unread, request, next)
+        free_request(request);
+    loop_cancel(embedded->loop, &embedded->turn);
+    embedded->client.events->closed(embedded->client.context);
+    free(embedded->worker_name);
+    free(embedded);
+}
+
+struct client *embedded_client_open(struct net *net, const struct config *config)
+{
+    static const struct client_ops client_ops = {.send = send_request, .close = close_client};
+    static const struct queue_ops queue_ops = {allow, begin, settle, hand_back, close_queue};
+    static const struct worker_events worker_events = {.stopped = on_stopped};
+    struct embedded *embedded = mem_alloc(sizeof(*embedded));
+
+    embedded->client.ops = &client_ops;
+    embedded->queue = (struct queue){.ops = &queue_ops, .name = "this process", .weight = 1};
+    embedded->loop = net_loop(net);
+    embedded->turn = (struct deferred){.run = take_turn, .context = embedded};
+    embedded->worker_name = worker_make_name();
+    embedded->worker =
+        worker_new(net, config, embedded->worker_name, WORKER_EMBEDDED, &worker_events, embedded);
+    worker_add_queue(embedded->worker, &embedded->queue);
+    loop_defer(embedded->loop, &embedded->turn);
+    return &embedded->client;
+}

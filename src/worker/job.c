@@ -1,0 +1,262 @@
+/* One job, from the queue to its result. */
+#include "worker/worker_private.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "wire/result.h"
+
+#include <inttypes.h>
+
+static struct result_facts facts_of(const struct job *job)
+{
+    const struct rule *target = job->route.target;
+    const struct outcome *outcome = &job->call.outcome;
+    bool ran = job->state == JOB_RUNNING;
+
+    return (struct result_facts){
+        .job_id = slice_head(job->id, ENVELOPE_MAX_NAME_BYTES),
+        .trace_id = envelope_trace_id(&job->envelope),
+        .tool = job->route.tool ? job->route.tool : job->envelope.tool,
+        .rule = job->route.rule ? job->route.rule->key : NULL,
+        .executor = target ? executor_name(target->spec->executor) : NULL,
+        .mode = target ? mode_name(target->spec->mode) : NULL,
+        .container_id = ran ? job->call.container_id : NULL,
+        .worker = job->worker->name,
+        .attempt = job->attempts,
+        .queue_us = ran ? job->queue_us : clock_now_us() - job->enqueued_at_us,
+        .ran = ran,
+        .run_us = outcome->run_us,
+        .cpu_us = outcome->exit.cpu_us,
+        .peak_memory_bytes = outcome->exit.peak_memory_bytes,
+    };
+}
+
+static void leave_pool(struct job *job)
+{
+    pool_withdraw(&job->ticket);
+    call_abandon(&job->call);
+    buf_free(&job->call.request);
+    outcome_free(&job->call.outcome);
+}
+
+static void settle(struct job *job, struct result result)
+{
+    size_t limit = (size_t)job->worker->config->max_result_bytes;
+    AUTO_BUF struct buf text = {0};
+
+    result.facts = facts_of(job);
+
+    enum error_kind kind = result_write(&text, &result);
+
+    if (text.size > limit && (result.payload.size > 0 || result.tool_result.size > 0)) {
+        struct error err;
+
+        error_set(&err, ERROR_TOO_LARGE, "the result is %zu bytes, over the `max_result_bytes` of %zu",
+                  text.size, limit);
+        buf_clear(&text);
+        kind = result_write(&text, &(struct result){.failure = &err, .facts = result.facts});
+    }
+
+    struct reply reply = {job->id, job->reply_to, buf_slice(&text), .dead = kind == ERROR_WORKER_LOST};
+
+    leave_pool(job);
+    lanes_move(job, JOB_DELIVERING);
+    job->delivery->queue->ops->settle(job->delivery, &reply);
+}
+
+static void fail(struct job *job, const struct error *err)
+{
+    settle(job, (struct result){.failure = err});
+}
+
+void job_hand_back(struct job *job)
+{
+    leave_pool(job);
+    lanes_move(job, JOB_DELIVERING);
+    job->delivery->queue->ops->hand_back(job->delivery, job->attempts);
+}
+
+static bool has_attempts_left(const struct job *job, const char *last_death, struct error *err)
+{
+    if (job->attempts < job->route.target->max_attempts)
+        return true;
+    log_warning("job %.*s is out of attempts: %s", SLICE_BRIEF(job->id), last_death);
+    return error_set(err, ERROR_WORKER_LOST,
+                     "the call was cut off on attempt %u of %" PRId64
+                     ", and may have had effects (%s); send it "
+                     "again if that is safe, or raise the rule's `max_attempts`",
+                     job->attempts, job->route.target->max_attempts, last_death);
+}
+
+static bool is_in_time(const struct job *job, struct error *err)
+{
+    return job->envelope.expires_at_us == 0 || clock_wall_us() <= job->envelope.expires_at_us ||
+           error_set(err, ERROR_EXPIRED, "`expires_at` passed before the call could start");
+}
+
+static void line_up(struct job *job)
+{
+    if (job->worker->state >= WORKER_DRAINING)
+        job_hand_back(job);
+    else
+        lanes_move(job, JOB_LINED_UP);
+}
+
+static void start(struct job *job)
+{
+    job->attempts++;
+    job->queue_us = clock_now_us() - job->enqueued_at_us;
+    lanes_move(job, JOB_RUNNING);
+    call_start(&job->call);
+}
+
+static void on_placed(struct call *call)
+{
+    struct job *job = CONTAINER_OF(call, struct job, call);
+    unsigned attempt = job->attempts + 1;
+    struct error err;
+
+    if (!is_in_time(job, &err)) {
+        fail(job, &err);
+        return;
+    }
+
+    /* A first run with attempts to spare starts while its record is on the way. A last one must be on record
+     * first; so must any job that has come back, or one that kills its worker at once would never run out. */
+    if (attempt < job->route.target->max_attempts && !job->delivery->redelivered)
+        start(job);
+    else
+        lanes_move(job, JOB_BEGINNING);
+    job->delivery->queue->ops->begin(job->delivery, attempt);
+}
+
+void job_begun(struct job *job)
+{
+    if (job->state != JOB_BEGINNING)
+        return;
+    if (job->worker->state >= WORKER_DRAINING)
+        job_hand_back(job);
+    else
+        start(job);
+}
+
+static void on_refused(struct call *call, const struct error *err)
+{
+    fail(CONTAINER_OF(call, struct job, call), err);
+}
+
+static void conclude(struct job *job)
+{
+    size_t limit = (size_t)job->worker->config->max_result_bytes;
+    struct answer answer = {0};
+
+    job->tool->conclude(&job->call, job->route.target->spec, limit - MIN(limit, RESULT_OVERHEAD_BYTES),
+                        &answer);
+    settle(job, (struct result){
+                    .failure = answer.failure.kind ? &answer.failure : NULL,
+                    .payload = buf_slice(&answer.payload),
+                    .tool_result = answer.tool_result,
+                });
+    buf_free(&answer.payload);
+}
+
+static void on_ended(struct call *call, const struct error *loss)
+{
+    struct job *job = CONTAINER_OF(call, struct job, call);
+    struct error err;
+
+    if (!loss)
+        conclude(job);
+    else if (has_attempts_left(job, loss->message, &err))
+        line_up(job);
+    else
+        fail(job, &err);
+}
+
+void job_admit(struct job *job)
+{
+    struct error err;
+
+    if (pool_request(job->worker->pool, &job->ticket, &job->call, job->route.target, job->envelope.tenant,
+                     job->envelope.user, &err)) {
+        lanes_move(job, JOB_TICKETED);
+        return;
+    }
+    err.kind = ERROR_SANDBOX;
+    fail(job, &err);
+}
+
+static struct slice first_given(struct slice beside, const char *inside)
+{
+    return beside.size > 0 ? beside : slice_of(inside);
+}
+
+/* Reads the envelope. Whatever is wrong with it, the job's id and the way back are settled first. */
+static bool read_request(struct job *job, struct error *err)
+{
+    const struct delivery *delivery = job->delivery;
+    const char *replies = delivery->queue->replies;
+    int64_t limit = job->worker->config->max_envelope_bytes;
+    bool parsed = envelope_parse(&job->envelope, delivery->envelope, err);
+    struct slice reply_to = first_given(delivery->reply_to, job->envelope.reply_to);
+
+    job->id = first_given(delivery->job_id, job->envelope.job_id);
+    if (job->id.size == 0)
+        job->id = delivery->position;
+    if (replies && reply_to.size > 0 && !slice_starts_with(reply_to, slice_of(replies)))
+        return error_set(err, ERROR_FORBIDDEN, "`reply_to` must begin with `%s`, and `%.*s` does not",
+                         replies, SLICE_BRIEF(reply_to));
+    job->reply_to = reply_to;
+    if (delivery->envelope.size > (size_t)limit)
+        return error_set(err, ERROR_TOO_LARGE,
+                         "the envelope is %zu bytes, over the `max_envelope_bytes` of %" PRId64,
+                         delivery->envelope.size, limit);
+    return parsed;
+}
+
+static bool plan(struct job *job, struct error *err)
+{
+    if (!read_request(job, err) || !policy_route(job->policy, &job->envelope, &job->route, err) ||
+        !has_attempts_left(job, "its worker died or stopped", err) || !is_in_time(job, err))
+        return false;
+    job->lane = &job->worker->lanes[job->route.target->index];
+    job->tool = tool_prepare(&job->call, &job->envelope, &job->route,
+                             (size_t)job->worker->config->max_result_bytes, err);
+    return job->tool;
+}
+
+void job_take(struct source *source, struct delivery *delivery)
+{
+    static const struct call_events events = {on_placed, on_refused, on_ended};
+    struct job *job = mem_alloc(sizeof(*job));
+    int64_t waited_us = delivery->enqueued_wall_us ? MAX(clock_wall_us() - delivery->enqueued_wall_us, 0) : 0;
+    struct error err;
+
+    job->worker = source->worker;
+    job->source = source;
+    job->delivery = delivery;
+    job->policy = policy_ref(job->worker->config->policy);
+    job->call.events = &events;
+    job->attempts = delivery->attempts;
+    job->enqueued_at_us = clock_now_us() - waited_us;
+    delivery->owner = job;
+    source->held++;
+
+    if (plan(job, &err))
+        line_up(job);
+    else
+        fail(job, &err);
+}
+
+void job_released(struct job *job)
+{
+    if (job->state != JOB_DELIVERING)
+        log_warning("job %.*s: its lease was lost, so it is dropped here", SLICE_BRIEF(job->id));
+    leave_pool(job);
+    lanes_move(job, JOB_TAKEN);
+    job->source->held--;
+    route_free(&job->route);
+    policy_unref(job->policy);
+    envelope_free(&job->envelope);
+    free(job);
+}

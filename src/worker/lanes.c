@@ -1,0 +1,149 @@
+/* Which job goes next. Each rule has a lane, so that a full or broken one holds up only its own jobs. */
+#include "worker/worker_private.h"
+
+/* The tickets that a stalled lane keeps: enough to take up any sandbox that comes. */
+enum {
+    STALLED_TICKETS = 8
+};
+
+static bool is_waiting(enum job_state state)
+{
+    return state == JOB_LINED_UP || state == JOB_TICKETED;
+}
+
+static void leave(struct job *job)
+{
+    struct lane *lane = job->lane;
+
+    if (job->state == JOB_TAKEN)
+        return;
+    job->worker->count[job->state]--;
+    if (!lane)
+        return;
+    lane->count[job->state]--;
+    if (is_waiting(job->state))
+        job->worker->waiting_bytes -= job->delivery->envelope.size;
+    if (job->state == JOB_TICKETED)
+        DL_DELETE(lane->ticketed, job);
+    if (job->state == JOB_LINED_UP) {
+        DL_DELETE(lane->lined_up, job);
+        lane->lined_up_bytes -= job->delivery->envelope.size;
+    }
+}
+
+/* A job that has had its turn before goes to the front. */
+static void join(struct job *job, bool at_front)
+{
+    struct lane *lane = job->lane;
+
+    if (job->state == JOB_TAKEN)
+        return;
+    job->worker->count[job->state]++;
+    if (!lane)
+        return;
+    lane->count[job->state]++;
+    if (is_waiting(job->state))
+        job->worker->waiting_bytes += job->delivery->envelope.size;
+    if (job->state == JOB_TICKETED)
+        DL_APPEND(lane->ticketed, job);
+    if (job->state != JOB_LINED_UP)
+        return;
+    if (at_front)
+        DL_PREPEND(lane->lined_up, job);
+    else
+        DL_APPEND(lane->lined_up, job);
+    lane->lined_up_bytes += job->delivery->envelope.size;
+}
+
+void lanes_move(struct job *job, enum job_state state)
+{
+    struct worker *worker = job->worker;
+    struct lane *lane = job->lane;
+    bool returning = job->state != JOB_TAKEN;
+
+    leave(job);
+    job->state = state;
+    join(job, returning);
+    worker_changed(worker);
+    if (!lane)
+        return;
+
+    bool active = lane->lined_up || lane->ticketed;
+
+    if (active && !lane->prev)
+        DL_APPEND(worker->active_lanes, lane);
+    if (!active && lane->prev) {
+        DL_DELETE(worker->active_lanes, lane);
+        lane->prev = lane->next = NULL;
+        lane->stalled = false;
+    }
+}
+
+static size_t ticket_limit(const struct worker *worker, const struct lane *lane)
+{
+    return lane->stalled ? MIN(STALLED_TICKETS, MAX((size_t)worker->config->concurrency / 4, 1)) : SIZE_MAX;
+}
+
+static bool is_blocked(const struct worker *worker, const struct lane *lane)
+{
+    return lane->count[JOB_TICKETED] >= ticket_limit(worker, lane) ||
+           (lane->rule->concurrency > 0 && count_admitted(lane->count) >= (size_t)lane->rule->concurrency);
+}
+
+void lanes_admit(struct worker *worker)
+{
+    while (worker->count[JOB_LINED_UP] > 0 &&
+           count_admitted(worker->count) < (size_t)worker->config->concurrency) {
+        struct lane *lane = worker->active_lanes;
+
+        while (lane && (!lane->lined_up || is_blocked(worker, lane)))
+            lane = lane->next;
+        if (!lane)
+            return;
+
+        /* Lanes take turns. */
+        DL_DELETE(worker->active_lanes, lane);
+        DL_APPEND(worker->active_lanes, lane);
+        job_admit(lane->lined_up);
+    }
+}
+
+void lanes_review(struct worker *worker, int64_t now_us)
+{
+    struct lane *lane;
+
+    DL_FOREACH(worker->active_lanes, lane) {
+        lane->stalled = lane->ticketed && pool_is_stalled(&lane->ticketed->ticket, now_us);
+        while (lane->ticketed && lane->count[JOB_TICKETED] > ticket_limit(worker, lane)) {
+            struct job *youngest = lane->ticketed->prev;
+
+            pool_withdraw(&youngest->ticket);
+            lanes_move(youngest, JOB_LINED_UP);
+        }
+    }
+}
+
+void lanes_hand_back(struct worker *worker)
+{
+    for (struct lane *lane; (lane = worker->active_lanes);)
+        job_hand_back(lane->ticketed ? lane->ticketed : lane->lined_up);
+}
+
+void lanes_measure_aside(const struct worker *worker, size_t *jobs, size_t *bytes)
+{
+    const struct lane *lane;
+    size_t blocked = 0;
+
+    *jobs = *bytes = 0;
+    DL_FOREACH(worker->active_lanes, lane) {
+        if (!is_blocked(worker, lane))
+            continue;
+        blocked++;
+        *jobs += lane->count[JOB_LINED_UP];
+        *bytes += lane->lined_up_bytes;
+    }
+
+    /* With no lane left that could move, reading further would only keep jobs from other workers. */
+    if (blocked == worker->lane_count)
+        *jobs = *bytes = 0;
+}

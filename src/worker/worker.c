@@ -1,0 +1,235 @@
+/* The worker's life: starting, serving, draining, closing. */
+#include "worker/worker_private.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+
+#include <limits.h>
+#include <unistd.h>
+
+enum {
+    TICK_MS = 250
+};
+
+char *worker_make_name(void)
+{
+    char host[HOST_NAME_MAX + 1] = "";
+
+    gethostname(host, HOST_NAME_MAX);
+    return mem_format("%s-%ld", host, (long)getpid());
+}
+
+void worker_changed(struct worker *worker)
+{
+    loop_defer(worker->loop, &worker->advance);
+}
+
+static bool has_started(const struct worker *worker)
+{
+    const struct source *source;
+
+    LL_FOREACH(worker->sources, source)
+        if (!source->ready)
+            return false;
+    return pool_count_engines(worker->pool, RUNTIME_CONNECTING) == 0;
+}
+
+static void serve(struct worker *worker)
+{
+    bool able = worker->role == WORKER_EMBEDDED || pool_count_engines(worker->pool, RUNTIME_UP) > 0;
+
+    if (worker->state == WORKER_STARTING && has_started(worker)) {
+        worker->state = WORKER_SERVING;
+        if (worker->events->ready)
+            worker->events->ready(worker->context);
+    }
+
+    /* With no engine, jobs are better off where another worker can have them. */
+    if (able)
+        lanes_admit(worker);
+    else
+        lanes_hand_back(worker);
+    intake_update(worker, able);
+}
+
+static void begin_closing(struct worker *worker)
+{
+    struct error reason;
+
+    worker->state = WORKER_CLOSING;
+    timer_stop(worker->drain_deadline);
+    error_set(&reason, ERROR_WORKER_LOST, "its worker was stopped, and `drain_seconds` ran out");
+    pool_close(worker->pool, &reason);
+}
+
+static void drain(struct worker *worker)
+{
+    lanes_hand_back(worker);
+    intake_update(worker, false);
+    if (count_admitted(worker->count) + worker->count[JOB_DELIVERING] == 0 ||
+        !timer_is_set(worker->drain_deadline))
+        begin_closing(worker);
+}
+
+static void finish_if_closed(struct worker *worker)
+{
+    struct source *source;
+    struct source *next;
+
+    LL_FOREACH(worker->sources, source)
+        if (source->queue)
+            return;
+    if (worker->pool)
+        return;
+    LL_FOREACH_SAFE(worker->sources, source, next)
+        free(source);
+    timer_free(worker->tick);
+    timer_free(worker->drain_deadline);
+    worker->events->stopped(worker->context, worker->failure.kind ? &worker->failure : NULL);
+    free(worker->lanes);
+    free(worker);
+}
+
+static void advance(void *context)
+{
+    struct worker *worker = context;
+
+    if (worker->state == WORKER_CLOSING)
+        finish_if_closed(worker);
+    else if (worker->state == WORKER_DRAINING)
+        drain(worker);
+    else
+        serve(worker);
+}
+
+static void on_change(void *context)
+{
+    worker_changed(context);
+}
+
+static void on_tick(void *context)
+{
+    lanes_review(context, clock_now_us());
+    worker_changed(context);
+}
+
+/* Every job is being delivered by now, which is what a queue needs in order to close. */
+static void on_pool_closed(void *context)
+{
+    struct worker *worker = context;
+    struct source *source;
+
+    worker->pool = NULL;
+    LL_FOREACH(worker->sources, source)
+        source->queue->ops->close(source->queue);
+    worker_changed(worker);
+}
+
+static void on_queue_ready(void *context)
+{
+    struct source *source = context;
+
+    source->ready = true;
+    worker_changed(source->worker);
+}
+
+static void on_queue_failed(void *context, const struct error *err)
+{
+    struct worker *worker = ((struct source *)context)->worker;
+
+    if (!worker->failure.kind)
+        worker->failure = *err;
+    worker_drain(worker, worker->config->drain_seconds);
+}
+
+static void on_taken(void *context, struct delivery *delivery)
+{
+    job_take(context, delivery);
+}
+
+static void on_begun(UNUSED void *context, struct delivery *delivery)
+{
+    job_begun(delivery->owner);
+}
+
+static void on_released(UNUSED void *context, struct delivery *delivery)
+{
+    job_released(delivery->owner);
+}
+
+static void on_queue_closed(void *context)
+{
+    struct source *source = context;
+
+    source->queue = NULL;
+    worker_changed(source->worker);
+}
+
+void worker_add_queue(struct worker *worker, struct queue *queue)
+{
+    static const struct queue_events events = {
+        on_queue_ready, on_queue_failed, on_taken, on_begun, on_released, on_queue_closed,
+    };
+    struct source *source = mem_alloc(sizeof(*source));
+
+    source->worker = worker;
+    source->queue = queue;
+    queue->events = &events;
+    queue->context = source;
+    LL_APPEND(worker->sources, source);
+    worker_changed(worker);
+}
+
+struct worker *worker_new(struct net *net, const struct config *config, const char *name,
+                          enum worker_role role, const struct worker_events *events, void *context)
+{
+    struct worker *worker = mem_alloc(sizeof(*worker));
+    struct pool_settings settings = {
+        .worker = name,
+        .max_containers = (size_t)config->max_containers,
+        .resident = role == WORKER_SERVICE,
+        .engines_changed = on_change,
+        .closed = on_pool_closed,
+        .context = worker,
+    };
+
+    worker->loop = net_loop(net);
+    worker->config = config;
+    worker->name = name;
+    worker->role = role;
+    worker->events = events;
+    worker->context = context;
+    worker->pool = pool_new(net, &settings);
+    worker->lane_count = policy_rule_count(config->policy);
+    worker->lanes = mem_alloc(worker->lane_count * sizeof(struct lane));
+    for (size_t i = 0; i < worker->lane_count; i++)
+        worker->lanes[i].rule = policy_rule(config->policy, i);
+    worker->advance = (struct deferred){.run = advance, .context = worker};
+    worker->drain_deadline = timer_new(worker->loop, on_change, worker);
+    worker->tick = timer_new(worker->loop, on_tick, worker);
+    timer_repeat(worker->tick, TICK_MS);
+    return worker;
+}
+
+bool worker_prepare(struct worker *worker, struct error *err)
+{
+    for (size_t i = 0; i < worker->lane_count; i++)
+        if (!pool_prepare(worker->pool, worker->lanes[i].rule, err))
+            return error_wrap(err, "rule `%s`", worker->lanes[i].rule->key);
+    return true;
+}
+
+void worker_drain(struct worker *worker, double seconds)
+{
+    int64_t until_us = clock_now_us() + (int64_t)(seconds * US_PER_SECOND);
+
+    if (worker->state == WORKER_CLOSING ||
+        (worker->state == WORKER_DRAINING && until_us >= worker->drain_until_us))
+        return;
+    if (worker->count[JOB_RUNNING] > 0)
+        log_info("giving %zu running calls up to %g s", worker->count[JOB_RUNNING], seconds);
+    worker->state = WORKER_DRAINING;
+    worker->drain_until_us = until_us;
+    timer_start(worker->drain_deadline, (uint64_t)(seconds * 1000));
+    worker_changed(worker);
+}
