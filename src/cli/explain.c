@@ -16,7 +16,7 @@ static const struct {
     const char *name;
     const char *reason;
 } tiers[] = {
-    [TIER_NAME] = {"name", "the exact name of"},
+    [TIER_NAME] = {"name", "an exact match for"},
     [TIER_TOOLKIT] = {"toolkit", "the class or toolkit"},
     [TIER_NAME_PATTERN] = {"name_pattern", "a wildcard on the name"},
     [TIER_TOOLKIT_PATTERN] = {"toolkit_pattern", "a wildcard on the class or toolkit"},

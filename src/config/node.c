@@ -6,6 +6,10 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+enum {
+    MAX_CHILDREN = 10000
+};
+
 /* The length of the identifier that starts `text`. */
 static size_t identifier_length(const char *text)
 {
@@ -160,6 +164,9 @@ static bool build(struct node *node, struct slice value, struct error *err)
     if (node->type & (JSON_NUMBER | JSON_BOOL))
         node->text = mem_format("%.*s", SLICE_ARG(value));
     for (struct json_entry entry = json_entries(value); json_next(&entry);) {
+        if (node_count(node) == MAX_CHILDREN)
+            return node_fail(node, err, "has more than %d entries", MAX_CHILDREN);
+
         struct node *child = add_child(node, entry.key, err);
 
         if (!child || !build(child, entry.value, err))

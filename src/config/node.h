@@ -15,8 +15,7 @@ struct node {
     UT_hash_handle hh;
 };
 
-/* Every function that takes a const node, but node_fail() and node_expect(), accepts NULL for one that is
- * absent. */
+/* This, node_member() and node_count() take NULL, or a node of another type, for an empty container. */
 #define NODE_FOREACH(child, container)                                                                       \
     for (const struct node *child = (container) ? (container)->children : NULL; (child);                     \
          (child) = (child)->hh.next)

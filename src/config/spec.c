@@ -182,7 +182,7 @@ static bool settle_pool(struct spec *spec, const struct node *options, const str
                 "needs `mode` to be `warm`: other modes run one call at a time", err));
 }
 
-/* The "/target:" within an item of `volumes` or `tmpfs`, counting through both. */
+/* The path in the container of a mount, counting through `volumes` and then `tmpfs`. */
 static struct slice mount_target(const struct spec *spec, size_t index)
 {
     const char *target = index < spec->volumes.count ? strchr(spec->volumes.items[index], ':') + 1

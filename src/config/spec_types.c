@@ -51,6 +51,16 @@ static bool read_user(UNUSED const struct setting *setting, const struct node *n
 
 const struct setting_type setting_user = {read_user, setting_write_text, setting_release_text};
 
+static bool has_name_of(const struct strlist *pairs, const char *pair)
+{
+    size_t length = strcspn(pair, "=") + 1;
+
+    for (size_t i = 0; i < pairs->count; i++)
+        if (strncmp(pairs->items[i], pair, length) == 0)
+            return true;
+    return false;
+}
+
 /* Reads {"NAME": value} or ["NAME=value"]. */
 static bool read_pairs(UNUSED const struct setting *setting, const struct node *node, void *field,
                        struct error *err)
@@ -68,6 +78,8 @@ static bool read_pairs(UNUSED const struct setting *setting, const struct node *
             return node_fail(node, err, "has a name that is empty or holds `=`");
         if (!has_keys && (item->text[0] == '=' || !strchr(item->text, '=')))
             return node_fail(item, err, "must be NAME=value; to pass a variable on, write NAME=${NAME}");
+        if (!has_keys && has_name_of(field, item->text))
+            return node_fail(item, err, "repeats an earlier name: keep one");
         strlist_adopt(field, has_keys ? mem_format("%s=%s", item->key, item->text) : mem_strdup(item->text));
     }
     return true;
