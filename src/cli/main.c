@@ -5,7 +5,7 @@
 #include <string.h>
 
 static const struct command *const commands[] = {
-    &serve_command, &run_command, &check_command, &explain_command, NULL,
+    &serve_command, &run_command, &check_command, &explain_command, &bench_command, NULL,
 };
 
 static void print_usage(FILE *out)

@@ -1,0 +1,212 @@
+/* toolq bench: puts load on a queue, and reports the rate and latency of its workers. */
+
+#include "base/clock.h"
+#include "base/json.h"
+#include "cli/cli.h"
+#include "cli/load.h"
+
+#include <stdio.h>
+
+enum {
+    MAX_CALLS = 100 * 1000 * 1000,
+    MAX_CALLERS = 100 * 1000,
+    MAX_WAIT_SECONDS = 24 * 60 * 60,
+};
+
+struct arguments {
+    struct load_plan plan;
+    const char *config_path;
+    const char *envelope;
+    bool json;
+};
+
+static const struct percentile {
+    const char *name;
+    size_t per_mille;
+} percentiles[] = {{"min", 0}, {"p50", 500}, {"p90", 900}, {"p99", 990}, {"p99.9", 999}, {"max", 1000}};
+
+static size_t count_option(const char *option, double lowest, double highest)
+{
+    double number = cli_number(&bench_command, option, optarg, lowest, highest);
+
+    if (number != (double)(size_t)number)
+        exit(cli_misuse(&bench_command, "%s needs a whole number", option));
+    return (size_t)number;
+}
+
+static struct arguments read_arguments(int argc, char **argv)
+{
+    enum {
+        WARMUP = 256,
+        PAUSE,
+        PATIENCE,
+        ENVELOPE,
+        EXPECT,
+        JSON,
+    };
+    static const struct option options[] = {
+        {"calls", required_argument, NULL, 'n'},
+        {"concurrency", required_argument, NULL, 'j'},
+        {"warmup", required_argument, NULL, WARMUP},
+        {"pause-ms", required_argument, NULL, PAUSE},
+        {"patience-seconds", required_argument, NULL, PATIENCE},
+        {"envelope", required_argument, NULL, ENVELOPE},
+        {"expect", required_argument, NULL, EXPECT},
+        {"json", no_argument, NULL, JSON},
+        CLI_COMMON_OPTIONS,
+    };
+    struct arguments given = {
+        .plan = {.timed_calls = 1000, .warmup_calls = 100, .callers = 1, .patience_ms = 60 * 1000}};
+
+    for (;;) {
+        switch (cli_next_option(&bench_command, argc, argv, options, &given.config_path)) {
+        case 'n':
+            given.plan.timed_calls = count_option("--calls", 1, MAX_CALLS);
+            break;
+        case 'j':
+            given.plan.callers = count_option("--concurrency", 1, MAX_CALLERS);
+            break;
+        case WARMUP:
+            given.plan.warmup_calls = count_option("--warmup", 0, MAX_CALLS);
+            break;
+        case PAUSE:
+            given.plan.pause_ms = count_option("--pause-ms", 0, MAX_WAIT_SECONDS * 1000);
+            break;
+        case PATIENCE:
+            given.plan.patience_ms = count_option("--patience-seconds", 1, MAX_WAIT_SECONDS) * 1000;
+            break;
+        case ENVELOPE:
+            given.envelope = optarg;
+            break;
+        case EXPECT:
+            given.plan.expected_stdout = optarg;
+            break;
+        case JSON:
+            given.json = true;
+            break;
+        default:
+            return given;
+        }
+    }
+}
+
+/* One word is a line for the shell, and several are an argv. */
+static void write_shell_envelope(struct buf *out, char **words, int count)
+{
+    buf_append_text(out, "{\"tool\":\"shell\",\"arguments\":{\"command\":");
+    if (count <= 1) {
+        json_quote(out, slice_of(count ? words[0] : "echo hi"));
+    } else {
+        buf_append_byte(out, '[');
+        for (int i = 0; i < count; i++) {
+            json_comma(out);
+            json_quote(out, slice_of(words[i]));
+        }
+        buf_append_byte(out, ']');
+    }
+    buf_append_text(out, "}}");
+}
+
+static int compare_latencies(const void *a, const void *b)
+{
+    int64_t left = *(const int64_t *)a, right = *(const int64_t *)b;
+
+    return (left > right) - (left < right);
+}
+
+/* By nearest rank. */
+static double percentile_ms(const int64_t *sorted_us, size_t count, const struct percentile *percentile)
+{
+    uint64_t rank = ((uint64_t)count * percentile->per_mille + 999) / 1000;
+
+    return (double)sorted_us[MAX(rank, 1) - 1] / US_PER_MS;
+}
+
+static void print_report(const struct load_plan *plan, struct load_outcome *outcome, bool json)
+{
+    size_t calls = plan->timed_calls;
+    double seconds = (double)MAX(outcome->elapsed_us, 1) / US_PER_SECOND;
+    double rate = (double)calls / seconds;
+
+    qsort(outcome->latencies_us, calls, sizeof *outcome->latencies_us, compare_latencies);
+    if (json)
+        printf("{\"calls\":%zu,\"concurrency\":%zu,\"failures\":%zu,\"seconds\":%.6f,"
+               "\"calls_per_second\":%.3f,\"latency_ms\":{",
+               calls, plan->callers, outcome->failures, seconds, rate);
+    else
+        printf("calls     %zu, %zu at once, in %.3f s\nfailures  %zu\nrate      %.1f calls/s\n", calls,
+               plan->callers, seconds, outcome->failures, rate);
+
+    for (size_t i = 0; i < ARRAY_SIZE(percentiles); i++) {
+        double ms = percentile_ms(outcome->latencies_us, calls, &percentiles[i]);
+
+        if (json)
+            printf("%s\"%s\":%.3f", i ? "," : "", percentiles[i].name, ms);
+        else
+            printf("%-9s %.3f ms\n", percentiles[i].name, ms);
+    }
+    if (json)
+        puts("}}");
+}
+
+static int measure(const struct queue_config *queue, const struct arguments *given)
+{
+    struct load_outcome outcome;
+    struct error err;
+    bool finished = load_run(queue, &given->plan, &outcome, &err);
+
+    if (finished)
+        print_report(&given->plan, &outcome, given->json);
+    free(outcome.latencies_us);
+
+    if (!finished)
+        return cli_fail(&err);
+    if (outcome.failures == 0)
+        return CLI_OK;
+    error_wrap(&outcome.first_failure, "%zu of %zu calls failed; the first", outcome.failures,
+               given->plan.warmup_calls + given->plan.timed_calls);
+    cli_fail(&outcome.first_failure);
+    return CLI_FAILED;
+}
+
+static int run(int argc, char **argv)
+{
+    struct arguments given = read_arguments(argc, argv);
+    AUTO_BUF struct buf envelope = {0};
+    struct error err;
+
+    if (given.envelope && optind < argc)
+        return cli_misuse(&bench_command, "give a command or --envelope, not both");
+    if (given.envelope)
+        buf_append_text(&envelope, given.envelope);
+    else
+        write_shell_envelope(&envelope, argv + optind, argc - optind);
+    if (!json_parse(buf_slice(&envelope), &given.plan.envelope, &err))
+        return cli_misuse(&bench_command, "--envelope is not JSON: %s", err.message);
+
+    AUTO_CONFIG struct config *config = config_load(given.config_path, &err);
+    if (!config)
+        return cli_fail(&err);
+    if (config->queue_count == 0)
+        return cli_misuse(&bench_command, "there is no queue to send to; give -c a file that has `queues`");
+    return measure(&config->queues[0], &given);
+}
+
+const struct command bench_command = {
+    .name = "bench",
+    .summary = "Put load on a queue, and report rate and latency",
+    .usage =
+        "Usage: toolq bench [OPTION]... [-- COMMAND...]\n"
+        "Sends calls to the first queue, for the workers that serve it, and times their results.\n"
+        "COMMAND is one line for the shell (default: 'echo hi'), or several words to run as they are.\n\n"
+        "  -n, --calls N         how many calls to time (default: 1000)\n"
+        "  -j, --concurrency N   how many at once (default: 1)\n"
+        "      --warmup N        calls to send first, and not time (default: 100)\n"
+        "      --pause-ms N      wait this long between a result and the next call\n"
+        "      --envelope JSON   send this, and not a shell call\n"
+        "      --expect TEXT     count a call as failed unless this is its stdout\n"
+        "      --patience-seconds N\n"
+        "                        give up after this long without a result (default: 60)\n"
+        "      --json            report as JSON\n" CLI_COMMON_USAGE,
+    .run = run,
+};
