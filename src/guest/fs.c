@@ -145,12 +145,12 @@ static int force_open(int parent, const char *name)
 }
 
 /* Removes entries until it meets a directory that is not empty, and opens that as `child`. */
-static bool unlink_entries(int directory, int *child)
+static bool unlink_entries(int directory, const struct strlist *spared, int *child)
 {
     struct listing entry;
 
     for (listing_start(&entry, directory); listing_next(&entry);) {
-        if (unlink_entry(directory, entry.name) || errno == EBUSY)
+        if ((spared && strlist_has(spared, entry.name)) || unlink_entry(directory, entry.name))
             continue;
         if (errno == ENOTEMPTY)
             *child = force_open(directory, entry.name);
@@ -181,7 +181,7 @@ static bool climb(int *fd, struct buf *trail)
     return inode_of(*fd) == expected;
 }
 
-bool fs_empty(int directory)
+bool fs_empty(int directory, const struct strlist *spared)
 {
     AUTO_BUF struct buf trail = {0};
     AUTO_CLOSE int below = -1;
@@ -193,7 +193,7 @@ bool fs_empty(int directory)
         int current = below >= 0 ? below : directory;
         int child = -1;
 
-        if (!unlink_entries(current, &child))
+        if (!unlink_entries(current, trail.size == 0 ? spared : NULL, &child))
             return false;
         if (child < 0 && trail.size == 0)
             return true;
@@ -221,8 +221,10 @@ bool fs_remove(const char *path)
         return true;
     if (errno == ENOTDIR)
         return unlink(path) == 0;
+    if (errno != ENOTEMPTY)
+        return false;
 
     AUTO_CLOSE int directory = force_open(AT_FDCWD, path);
 
-    return directory >= 0 && fs_empty(directory) && rmdir(path) == 0;
+    return directory >= 0 && fs_empty(directory, NULL) && rmdir(path) == 0;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/buf.h"
+#include "base/strlist.h"
 
 #include <sys/types.h>
 
@@ -38,9 +39,9 @@ struct listing {
 void listing_start(struct listing *listing, int fd);
 bool listing_next(struct listing *listing);
 
-/* Removes all that is in a directory, whatever its modes and depth, with three descriptors at most. A mount
- * point is left alone, with all that is under it. */
-bool fs_empty(int directory);
+/* Removes all of a directory's entries but those named in `spared`, which may be NULL. Modes and depth are no
+ * obstacle, and two descriptors are enough. It never enters a mount. */
+bool fs_empty(int directory, const struct strlist *spared);
 
 /* Removes a file or a tree. It is no failure if there is none. */
 bool fs_remove(const char *path);

@@ -214,7 +214,7 @@ static bool is_untouched(const struct slot *slot)
     int unread = 0;
 
     ioctl(slot->far_end, FIONREAD, &unread);
-    return slot->link.written - (uint64_t)unread == slot->call.offset;
+    return slot->link.written - (uint64_t)unread <= slot->call.offset;
 }
 
 static void bury_keeper(struct router *router, unsigned index)

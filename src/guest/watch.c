@@ -105,8 +105,8 @@ static bool add_entries(struct strlist *found, const char *path, const struct st
     return !entry.failed && found->count <= MAX_VISITED;
 }
 
-static bool watch_mount(struct watch *watch, const char *root, const struct strlist *mounts,
-                        const struct strlist *exempt)
+static bool watch_tree(struct watch *watch, const char *root, const struct strlist *mounts,
+                       const struct strlist *exempt)
 {
     AUTO_STRLIST struct strlist found = {0};
     struct stat status;
@@ -132,7 +132,8 @@ static bool watch_mount(struct watch *watch, const char *root, const struct strl
     return watch->paths.count <= MAX_WATCHED;
 }
 
-bool watch_start(struct watch *watch, const struct strlist *exempt, struct error *err)
+bool watch_start(struct watch *watch, const struct strlist *trees, const struct strlist *exempt,
+                 struct error *err)
 {
     AUTO_STRLIST struct strlist mounts = {0};
     AUTO_STRLIST struct strlist writable = {0};
@@ -140,10 +141,13 @@ bool watch_start(struct watch *watch, const struct strlist *exempt, struct error
     *watch = (struct watch){0};
     if (!read_mounts(&mounts, &writable, err))
         return false;
+    for (size_t i = 0; i < trees->count; i++)
+        if (!strlist_has(&mounts, trees->items[i]))
+            strlist_add(&writable, trees->items[i]);
     for (size_t i = 0; i < writable.count && !watch->blind_spot; i++) {
         const char *root = writable.items[i];
 
-        if (!strlist_has(exempt, root) && !watch_mount(watch, root, &mounts, exempt))
+        if (!strlist_has(exempt, root) && !watch_tree(watch, root, &mounts, exempt))
             watch->blind_spot = mem_strdup(root);
     }
     return true;

@@ -12,8 +12,9 @@ struct watch {
     char *blind_spot;  /* a mount that is too large to watch, or cannot be read; else NULL */
 };
 
-/* Starts on all mounts but those in `exempt`. It lasts as long as the process. */
-bool watch_start(struct watch *watch, const struct strlist *exempt, struct error *err);
+/* Starts on `trees` and on all mounts, apart from the paths in `exempt`. It lasts as long as the process. */
+bool watch_start(struct watch *watch, const struct strlist *trees, const struct strlist *exempt,
+                 struct error *err);
 
 /* Fails if something has changed since, or may have. */
 bool watch_verify(const struct watch *watch, struct error *err);

@@ -21,8 +21,9 @@ enum {
 struct area {
     char *path;
     int fd;
-    bool is_ours;        /* so a call can change the directory itself, too */
-    struct buf portrait; /* of the directory itself at the start, if it is ours */
+    struct strlist fixtures; /* names there from the start, such as mount points: watched instead */
+    bool is_ours;            /* so a call can change the directory itself, too */
+    struct buf portrait;     /* of the directory itself at the start, if it is ours */
 };
 
 struct wiper {
@@ -69,6 +70,7 @@ static const char *add_new_path(struct strlist *paths, const char *path)
 static bool add_area(struct wiper *wiper, struct strlist *known, const char *given, struct error *err)
 {
     const char *path = add_new_path(known, given);
+    struct listing entry;
     struct stat status;
 
     if (!path)
@@ -80,6 +82,8 @@ static bool add_area(struct wiper *wiper, struct strlist *known, const char *giv
         return true; /* out of tool code's reach as well */
     if (area.fd < 0 || fstat(area.fd, &status) < 0)
         return error_from_errno(err, "cannot open %s, which must be wiped after each call", path);
+    for (listing_start(&entry, area.fd); listing_next(&entry);)
+        strlist_add(&area.fixtures, entry.name);
     area.path = mem_strdup(path);
     area.is_ours = status.st_uid == geteuid() || geteuid() == 0;
     if (area.is_ours)
@@ -87,6 +91,19 @@ static bool add_area(struct wiper *wiper, struct strlist *known, const char *giv
     wiper->areas = mem_resize(wiper->areas, wiper->count + 1, sizeof(area));
     wiper->areas[wiper->count++] = area;
     return true;
+}
+
+static bool watch_the_rest(struct wiper *wiper, const struct strlist *known, struct error *err)
+{
+    AUTO_STRLIST struct strlist fixtures = {0};
+
+    for (size_t i = 0; i < wiper->count; i++) {
+        const struct area *area = &wiper->areas[i];
+
+        for (size_t j = 0; j < area->fixtures.count; j++)
+            strlist_adopt(&fixtures, mem_format("%s/%s", area->path, area->fixtures.items[j]));
+    }
+    return watch_start(&wiper->others, &fixtures, known, err);
 }
 
 struct wiper *wiper_new(const struct guest *guest, struct error *err)
@@ -104,12 +121,12 @@ struct wiper *wiper_new(const struct guest *guest, struct error *err)
     for (size_t i = 0; ok && i < guest->wipe.count; i++)
         ok = add_area(wiper, &known, guest->wipe.items[i], err);
     keyring_join(&wiper->keyring);
-    return ok && watch_start(&wiper->others, &known, err) ? wiper : NULL;
+    return ok && watch_the_rest(wiper, &known, err) ? wiper : NULL;
 }
 
 static bool wipe_area(struct wiper *wiper, const struct area *area, struct error *err)
 {
-    if (!fs_empty(area->fd))
+    if (!fs_empty(area->fd, &area->fixtures))
         return error_from_errno(err, "cannot empty %s", area->path);
     if (!area->is_ours)
         return true;
