@@ -110,7 +110,7 @@ build() {
     local dir=$1
     shift
     say "Building in ${dir#"$root"/}"
-    [ -x "$root/configure" ] || (cd "$root" && quietly ./autogen.sh) || die "autogen.sh failed"
+    [ "$root/configure" -nt "$root/configure.ac" ] || (cd "$root" && quietly ./autogen.sh) || die "autogen.sh failed"
     mkdir -p "$dir"
     if [ ! -f "$dir/Makefile" ] || [ "$(cat "$dir/options" 2>/dev/null)" != "$*" ]; then
         rm -f "$dir/options"
