@@ -1,0 +1,155 @@
+"""Which container a call gets, and how many there are."""
+
+from harness import BUSYBOX_IMAGE, shell, wait_for
+
+
+def container(result):
+    assert result["success"], result
+    return result.metadata["container_id"]
+
+
+def gated(directory):
+    """Options and a command for calls that announce themselves, then wait until `directory`/go exists."""
+    directory.mkdir()
+    directory.chmod(0o777)
+    options = {"volumes": [f"{directory}:/gate"], "image": BUSYBOX_IMAGE}
+    return options, "mktemp /gate/started.XXXXXX; until [ -e /gate/go ]; do sleep 0.1; done"
+
+
+def started(directory):
+    return len(list(directory.glob("started.*")))
+
+
+def test_warm_containers_are_for_one_user_of_one_tenant(worker, client):
+    worker(options={"mode": "warm"})
+    callers = [{}, {"tenant": "a", "user": "b"}, {"tenant": "a", "user": "c"}, {"tenant": "ab"}, {"user": "ab"}]
+    for number, caller in enumerate(callers):
+        assert client.shell(f"ls /tmp; echo {number} > /tmp/mine", **caller).stdout == ""
+    for number, caller in enumerate(callers):
+        assert client.shell("cat /tmp/mine", **caller).stdout == f"{number}\n"
+
+
+def test_clean_containers_are_used_again_but_never_for_another_tenant(worker, client):
+    worker(options={"mode": "clean"})
+    jobs = {tenant: client.send_many([shell("true", tenant=tenant)] * 100) for tenant in "ab"}
+    used = {tenant: {container(result) for result in client.results(ids)} for tenant, ids in jobs.items()}
+    assert not used["a"] & used["b"]
+    assert len(used["a"]) < 50
+
+
+def test_an_ephemeral_container_runs_one_call_and_goes(worker, client, engine):
+    worker(options={"mode": "ephemeral"})
+    used = {container(result) for result in client.results(client.send_many([shell("true")] * 8))}
+    assert len(used) == 8
+    wait_for(lambda: not any(engine.inspect(id) for id in used))
+
+
+def test_spares_are_started_ahead_and_replaced(worker, client):
+    w = worker(options={"mode": "ephemeral", "spares": 3})
+
+    def spares():
+        running = {c["Id"] for c in w.containers() if c["State"] == "running"}
+        return len(running) == 3 and running
+
+    before = wait_for(spares)
+    used = container(client.shell("true"))
+    assert used in before
+    wait_for(lambda: used not in (spares() or {used}))
+
+
+def test_idle_containers_go_but_not_while_a_call_runs(worker, client):
+    w = worker(options={"mode": "warm", "idle_ttl_seconds": 0.5})
+    assert client.shell("sleep 1.5; echo done").stdout == "done\n"
+    wait_for(lambda: not w.containers())
+    assert client.shell("echo again").stdout == "again\n"
+
+
+def test_a_second_warm_container_starts_only_when_the_first_is_full(worker, client, tmp_path):
+    options, command = gated(tmp_path / "gate")
+    w = worker(options=options | {"mode": "warm", "calls_per_container": 3, "spares": 0})
+    jobs = client.send_many([shell(command)] * 3)
+    wait_for(lambda: started(tmp_path / "gate") == 3)
+    assert len(w.containers()) == 1
+    jobs.append(client.send_shell(command))
+    wait_for(lambda: started(tmp_path / "gate") == 4)
+    (tmp_path / "gate/go").touch()
+    assert len({container(result) for result in client.results(jobs)}) == 2
+
+
+def test_calls_that_sleep_get_a_container_each_up_to_the_concurrency(worker, client, tmp_path):
+    options, command = gated(tmp_path / "gate")
+    worker({"concurrency": 12}, options=options)
+    jobs = client.send_many([shell(command)] * 40)
+    wait_for(lambda: started(tmp_path / "gate") >= 12)
+    assert started(tmp_path / "gate") == 12
+    assert len(client.pending()) == 12
+    (tmp_path / "gate/go").touch()
+    assert all(result["success"] for result in client.results(jobs))
+
+
+def test_a_timeout_retires_a_warm_container_once_its_other_calls_end(worker, client, engine, tmp_path):
+    options, command = gated(tmp_path / "gate")
+    worker(options=options | {"mode": "warm"})
+    neighbour = client.send_shell(command)
+    wait_for(lambda: started(tmp_path / "gate"))
+    timed_out = client.shell("trap '' TERM; sleep 100", timeout_seconds=0.2)
+    assert timed_out.kind == "timeout"
+    retired = timed_out.metadata["container_id"]
+    wait_for(lambda: container(client.shell("true")) != retired)
+    (tmp_path / "gate/go").touch()
+    assert container(client.result(neighbour)) == retired
+    wait_for(lambda: not engine.inspect(retired))
+
+
+def test_more_tenants_than_containers_take_turns(worker, client):
+    w = worker({"max_containers": 2})
+    jobs = client.send_many([shell("true", tenant=f"t{i % 6}") for i in range(24)])
+    most = 0
+
+    def finished():
+        nonlocal most
+        most = max(most, len(w.containers()))
+        return all(client.replies(job) for job in jobs)
+
+    wait_for(finished)
+    assert all(result["success"] for result in client.results(jobs))
+    assert most <= 2
+
+
+def test_a_busy_tenant_gives_way_to_one_with_no_container(worker, client):
+    worker({"concurrency": 500}, options={"max_containers": 1, "spares": 0})
+    backlog = client.send_many([shell("sleep 0.2", tenant="busy")] * 400)
+    client.result(backlog[0])
+    assert client.shell("echo mine", tenant="other").stdout == "mine\n"
+    assert not client.replies(backlog[-1])
+
+
+def test_a_full_rule_does_not_hold_up_the_others(worker, client, tmp_path):
+    options, command = gated(tmp_path / "gate")
+    for limit in ({"concurrency": 1, "options": options}, {"options": options | {"max_containers": 1}}):
+        w = worker({"concurrency": 4, "policy": {"rules": {"shell": {"name": "docker"} | limit, "ping": "docker"}}})
+        before = started(tmp_path / "gate")
+        blocked = client.send_many([shell(command)] * 50)
+        assert client.call({"tool": "ping"})["success"]
+        assert wait_for(lambda before=before: started(tmp_path / "gate") - before) == 1
+        (tmp_path / "gate/go").touch()
+        assert all(result["success"] for result in client.results(blocked))
+        (tmp_path / "gate/go").unlink()
+        assert w.stop() == 0
+
+
+def test_the_rule_caps_the_timeout(worker, client):
+    worker({"policy": {"rules": {"*": {"name": "docker", "remote_timeout_seconds": 0.3}}}})
+    for fields in ({}, {"timeout_seconds": 100}):
+        result = client.shell("sleep 100", **fields)
+        assert result.kind == "timeout"
+        assert "0.3 s" in result["error"]
+
+
+def test_a_frozen_container_still_times_out(worker, client, engine):
+    worker(options={"mode": "warm", "spares": 0})
+    frozen = container(client.shell("true"))
+    engine.docker("pause", frozen)
+    assert client.shell("true", timeout_seconds=0.1).kind == "timeout"
+    assert container(client.shell("true")) != frozen
+    wait_for(lambda: not engine.inspect(frozen))
