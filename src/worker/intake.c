@@ -10,6 +10,9 @@ enum {
 
     /* A queue that has not filled its share for this long lends the rest of it to the others. */
     BUSY_MEMORY_US = 500 * US_PER_MS,
+
+    /* The longest that a read is put off in order to make it larger. */
+    READ_PAUSE_US = 20 * US_PER_MS,
 };
 
 static size_t less(size_t amount, size_t used)
@@ -55,7 +58,7 @@ void intake_update(struct worker *worker, bool open)
         claimed += claim_of(source, share_of(source, jobs, total_weight), now_us);
     }
 
-    /* While plenty of jobs wait for a sandbox, one read of many is cheaper than many reads of one. */
+    /* While plenty of quick jobs wait for a sandbox, one read of many is cheaper than many reads of one. */
     size_t smallest_read = worker->count[JOB_TICKETED] > concurrency / 2 ? concurrency / 4 : 1;
 
     LL_FOREACH(worker->sources, source) {
@@ -63,7 +66,7 @@ void intake_update(struct worker *worker, bool open)
         size_t others = claimed - claim_of(source, share, now_us);
         size_t calls = less(MAX(share, less(jobs, others)), source->held);
 
-        if (!open || bytes == 0 || (calls < smallest_read && source->held > share / 2))
+        if (!open || bytes == 0 || (calls < smallest_read && now_us - source->taken_at_us < READ_PAUSE_US))
             calls = 0;
         source->queue->ops->allow(source->queue, calls, bytes);
     }

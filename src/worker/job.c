@@ -238,9 +238,10 @@ void job_take(struct source *source, struct delivery *delivery)
     job->policy = policy_ref(job->worker->config->policy);
     job->call.events = &events;
     job->attempts = delivery->attempts;
-    job->enqueued_at_us = clock_now_us() - waited_us;
-    delivery->owner = job;
     source->held++;
+    source->taken_at_us = clock_now_us();
+    job->enqueued_at_us = source->taken_at_us - waited_us;
+    delivery->owner = job;
 
     if (plan(job, &err))
         line_up(job);

@@ -113,7 +113,8 @@ void lanes_review(struct worker *worker, int64_t now_us)
     struct lane *lane;
 
     DL_FOREACH(worker->active_lanes, lane) {
-        lane->stalled = lane->ticketed && pool_is_stalled(&lane->ticketed->ticket, now_us);
+        lane->stalled =
+            worker->lane_count > 1 && lane->ticketed && pool_is_stalled(&lane->ticketed->ticket, now_us);
         while (lane->ticketed && lane->count[JOB_TICKETED] > ticket_limit(worker, lane)) {
             struct job *youngest = lane->ticketed->prev;
 

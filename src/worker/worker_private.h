@@ -59,6 +59,7 @@ struct source {
     struct queue *queue; /* NULL once closed */
     size_t held;         /* jobs taken and not yet released */
     int64_t busy_at_us;  /* when it last filled its share */
+    int64_t taken_at_us; /* when it last gave a job */
     bool ready;
     struct source *next;
 };
