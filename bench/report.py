@@ -48,7 +48,7 @@ def rounded(value: float) -> str:
 
 
 def times(ratio: float) -> str:
-    return f"1/{rounded(1 / ratio)}" if ratio < 0.2 else f"{rounded(ratio)}x"
+    return f"1/{rounded(1 / ratio)}" if ratio < 0.1 else f"{rounded(ratio)}x"
 
 
 def table(rows: list[Row]) -> str:
