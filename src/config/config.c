@@ -7,7 +7,7 @@ enum {
     MAX_FILE_BYTES = 4 << 20
 };
 
-#define FIELD(kind, field) .name = #field, .type = &setting_##kind, .offset = offsetof(struct config, field)
+#define FIELD(kind, field) SETTING(struct config, #field, kind, field)
 
 static const struct setting config_table[] = {
     {.name = "queues"},

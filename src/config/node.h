@@ -17,7 +17,7 @@ struct node {
 
 /* This, node_member() and node_count() take NULL, or a node of another type, for an empty container. */
 #define NODE_FOREACH(child, container)                                                                       \
-    for (const struct node *child = (container) ? (container)->children : NULL; (child);                     \
+    for (const struct node *(child) = (container) ? (container)->children : NULL; (child);                   \
          (child) = (child)->hh.next)
 
 /* Refuses a repeated key, NUL, and a variable that is not set. */

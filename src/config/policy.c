@@ -15,7 +15,7 @@ enum {
 static const struct setting policy_table[] = {
     {.name = "rules"}, {.name = "defaults"}, {.name = "aliases"}, {.name = "executors"}, {0}};
 
-#define FIELD(key, kind, field) .name = (key), .type = &setting_##kind, .offset = offsetof(struct rule, field)
+#define FIELD(key, kind, field) SETTING(struct rule, key, kind, field)
 
 static const struct setting rule_table[] = {
     {.name = "name"},

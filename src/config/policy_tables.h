@@ -43,10 +43,9 @@ struct policy {
 
 static inline struct entry *entry_find(struct entry *table, const char *key)
 {
-    struct entry *entry = NULL;
+    struct entry *entry;
 
-    if (key)
-        HASH_FIND_STR(table, key, entry);
+    HASH_FIND_STR(table, key, entry);
     return entry;
 }
 

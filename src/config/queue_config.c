@@ -1,7 +1,6 @@
 #include "config/reader.h"
 
-#define FIELD(kind, field)                                                                                   \
-    .name = #field, .type = &setting_##kind, .offset = offsetof(struct queue_config, field)
+#define FIELD(kind, field) SETTING(struct queue_config, #field, kind, field)
 
 static const struct setting queue_table[] = {
     {.name = "url"},

@@ -158,7 +158,7 @@ static bool read_tcp(struct redis_address *address, const struct parts *parts, c
     const char *host = parts->host;
     const char *in_path = parts->path && parts->path[1] ? parts->path + 1 : NULL;
 
-    if (strchr(host, ','))
+    if (!host || strchr(host, ','))
         return node_fail(node, err, "must name one host");
     address->endpoint.host =
         host[0] == '[' ? mem_format("%.*s", (int)strlen(host) - 2, host + 1) : mem_strdup(host);

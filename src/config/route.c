@@ -75,7 +75,7 @@ struct search {
 
 static bool try_key(const struct search *search, enum tier tier, const char *subject)
 {
-    const struct entry *entry = entry_find(search->policy->rules, subject);
+    const struct entry *entry = subject ? entry_find(search->policy->rules, subject) : NULL;
 
     /* These two keys have their own meaning, which a caller cannot claim by choosing a name. */
     if (!entry || entry == search->policy->catch_all ||

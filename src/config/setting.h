@@ -43,6 +43,10 @@ struct setting {
     bool unsupported; /* refused, unless null */
 };
 
+/* Begins a row, for the key `key` of type setting_KIND, kept in `field` of `owner`. */
+#define SETTING(owner, key, kind, field)                                                                     \
+    .name = (key), .type = &setting_##kind, .offset = offsetof(owner, field)
+
 /* Types, and the fields that they fill */
 extern const struct setting_type setting_integer; /* int64_t */
 extern const struct setting_type setting_bytes;   /* int64_t, from a number or a size like "512m" */

@@ -14,8 +14,7 @@ static const struct choice pull_policies[] = {
     {0},
 };
 
-#define OPTION(key, kind, field)                                                                             \
-    .name = (key), .type = &setting_##kind, .offset = offsetof(struct spec, field)
+#define OPTION(key, kind, field) SETTING(struct spec, key, kind, field)
 #define CONTAINER(key, kind, field) OPTION(key, kind, field), .needs_container = true
 #define LIMIT(low, high) .lowest = (low), .highest = (high), .zero_is_unlimited = true
 

@@ -167,8 +167,8 @@ static bool read_volume_object(struct strlist *volumes, const struct node *node,
         char *target, *mode;
     } binding = {0};
     static const struct setting table[] = {
-        {.name = "bind", .type = &setting_text, .offset = offsetof(struct binding, target)},
-        {.name = "mode", .type = &setting_text, .offset = offsetof(struct binding, mode)},
+        {SETTING(struct binding, "bind", text, target)},
+        {SETTING(struct binding, "mode", text, mode)},
         {0},
     };
     bool ok = settings_read(table, node, &binding, err) &&
