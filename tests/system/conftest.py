@@ -5,7 +5,7 @@ import copy
 
 import pytest
 
-from harness import PYTHON_IMAGE, Engine, Proxy, RedisServer, Toolq
+from harness import PYTHON_IMAGE, Engine, Images, Proxy, RedisServer, Registry, Toolq
 
 # The fixtures that `broker` stands for in turn. Each has queue(**settings) and client(**names).
 BROKERS = ["redis"]
@@ -21,6 +21,18 @@ def engine():
 def own_engine():
     with Engine() as own:
         yield own
+
+
+@pytest.fixture
+def images(engine):
+    with Images(engine) as made:
+        yield made
+
+
+@pytest.fixture
+def registry(images, tmp_path):
+    with Registry(images, tmp_path) as server:
+        yield server
 
 
 @pytest.fixture

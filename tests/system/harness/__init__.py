@@ -2,6 +2,7 @@
 
 from .client import Client, Result, shell
 from .engine import BUSYBOX_IMAGE, PYTHON_IMAGE, Engine, EngineError
+from .images import Images, Registry
 from .paths import BINARY, ROOT
 from .process import free_port, wait_for
 from .product import Toolq, Worker
@@ -16,9 +17,11 @@ __all__ = [
     "Client",
     "Engine",
     "EngineError",
+    "Images",
     "Proxy",
     "RedisClient",
     "RedisServer",
+    "Registry",
     "Result",
     "Toolq",
     "Worker",
