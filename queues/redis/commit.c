@@ -116,8 +116,9 @@ static void apply(struct redis_queue *queue, const struct change *change, char o
         if (!timer_is_set(queue->commit.retry))
             timer_start(queue->commit.retry, RETRY_MS);
     } else if (outcome == OUTCOME_LOST) {
-        log_warning("%s: lost the lease on request %.*s to another worker", queue->config->name,
-                    SLICE_ARG(hold->delivery.position));
+        if (has_reply(hold->verb))
+            log_warning("job %.*s: its lease was lost, so its result is dropped",
+                        SLICE_BRIEF(hold->reply.job_id));
         redis_queue_release(queue, hold);
     } else if (change->verb != VERB_HOLD) {
         redis_queue_release(queue, hold);

@@ -64,9 +64,7 @@ end
 local function store_reply(job_id, reply_to, result)
     local outcome = '+'
     if reply_to ~= '' and reply_to ~= replies then
-        if reply_to == requests or reply_to == dead then
-            problem = reply_to .. ' is not a stream for replies'
-        elseif add(reply_to, 'MINID', '~', oldest_reply, '*', 'job_id', job_id, 'result', result) then
+        if add(reply_to, 'MINID', '~', oldest_reply, '*', 'job_id', job_id, 'result', result) then
             reply_streams[reply_to] = true
             return '+'
         end

@@ -81,6 +81,13 @@ enum phase {
     PHASE_LEAVING,
 };
 
+enum outage {
+    OUTAGE_NONE,
+    OUTAGE_UNREACHABLE,
+    OUTAGE_REFUSING_FOR_NOW,
+    OUTAGE_REFUSING,
+};
+
 struct redis_queue {
     struct queue queue;
     struct loop *loop;
@@ -98,7 +105,7 @@ struct redis_queue {
     struct take take;
     struct commit commit;
 
-    enum error_kind outage; /* of the cause that was logged */
+    enum outage outage; /* the worst that has been reported since Redis was last well */
     struct timer *tidy;
     bool tidy_failed;
     struct timer *close_timer;

@@ -49,7 +49,7 @@ static void on_tidied(void *context, redisReply *reply)
     queue->tidy_failed = failed;
 }
 
-/* This is also the traffic by which the writer's watchdog notices silence. */
+/* This is also the traffic by which an idle writer notices that Redis is silent or read-only. */
 static void tidy(void *context)
 {
     struct redis_queue *queue = context;
@@ -92,39 +92,50 @@ static void on_writer_up(void *context)
 {
     struct redis_queue *queue = context;
 
-    timer_start(queue->tidy, TIDY_INTERVAL_MS);
+    timer_start(queue->tidy, 0);
     commit_resume(queue);
     take_resume(queue);
 }
 
-/* An outage is logged once, and once more if Redis returns only to refuse us. */
-static bool is_news(const struct redis_queue *queue, const struct error *cause)
+static enum outage outage_of(const struct redis *redis, const struct error *cause)
 {
-    return !queue->outage || (queue->outage == ERROR_UNAVAILABLE && cause->kind != ERROR_UNAVAILABLE);
+    if (cause->kind != ERROR_UNAVAILABLE)
+        return OUTAGE_REFUSING;
+    return redis_has_refused(redis) ? OUTAGE_REFUSING_FOR_NOW : OUTAGE_UNREACHABLE;
 }
 
-static void on_down(void *context, const struct error *cause)
+/* An outage is reported once, and again only if Redis returns to refuse us. */
+static void report_outage(struct redis_queue *queue, const struct redis *redis, const struct error *cause)
 {
-    struct redis_queue *queue = context;
+    enum outage outage = outage_of(redis, cause);
+    struct error err = *cause;
 
     redis_queue_check_closing(queue);
-    if (queue->phase == PHASE_STARTING && cause->kind != ERROR_UNAVAILABLE) {
-        struct error err = *cause;
-
-        error_wrap(&err, "%s", queue->config->name);
+    if (outage <= queue->outage)
+        return;
+    queue->outage = outage;
+    if (queue->phase == PHASE_STARTING && outage == OUTAGE_REFUSING) {
         queue->phase = PHASE_FAILED;
-        queue->outage = err.kind;
+        error_wrap(&err, "%s", queue->config->name);
         queue->queue.events->failed(queue->queue.context, &err);
-    } else if (is_news(queue, cause)) {
-        queue->outage = cause->kind;
-        log_warning("%s: waiting for Redis: %s", queue->config->name, cause->message);
+    } else {
+        log_warning("%s: waiting for Redis: %s", queue->config->name, err.message);
     }
 }
 
 static void on_reader_down(void *context, const struct error *cause)
 {
-    take_forget_connection(context);
-    on_down(context, cause);
+    struct redis_queue *queue = context;
+
+    take_forget_connection(queue);
+    report_outage(queue, queue->reader, cause);
+}
+
+static void on_writer_down(void *context, const struct error *cause)
+{
+    struct redis_queue *queue = context;
+
+    report_outage(queue, queue->writer, cause);
 }
 
 static void on_recovered(void *context)
@@ -133,7 +144,7 @@ static void on_recovered(void *context)
 
     if (queue->phase != PHASE_SERVING || redis_is_troubled(queue->reader) || redis_is_troubled(queue->writer))
         return;
-    queue->outage = ERROR_NONE;
+    queue->outage = OUTAGE_NONE;
     log_info("%s: Redis is back", queue->config->name);
 }
 
@@ -221,7 +232,7 @@ static void close_queue(struct queue *base)
 static void connect_both(struct redis_queue *queue, struct net *net)
 {
     static const struct redis_events reader_events = {on_reader_up, on_reader_down, on_recovered};
-    static const struct redis_events writer_events = {on_writer_up, on_down, on_recovered};
+    static const struct redis_events writer_events = {on_writer_up, on_writer_down, on_recovered};
 
     /* After an outage, a worker must be back within a lease of the first one that is. */
     const struct redis_options options = {

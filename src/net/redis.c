@@ -45,6 +45,7 @@ struct redis {
     uint64_t backoff_ms; /* 0 unless troubled */
     struct deferred report_down;
     struct error cause;
+    bool refused;
 };
 
 static void add_header(struct buf *out, char type, size_t number)
@@ -116,6 +117,7 @@ void redis_drop(struct redis *redis, const struct error *err)
     if (!redis->stream)
         return;
     redis->cause = *err;
+    redis->refused = redis->in_callback;
     redis->state = STATE_WAITING;
     disconnect(redis);
     redis->backoff_ms = MIN(MAX(2 * redis->backoff_ms, FIRST_BACKOFF_MS), redis->options.longest_backoff_ms);
@@ -350,6 +352,11 @@ void redis_close(struct redis *redis)
 bool redis_is_up(const struct redis *redis)
 {
     return redis->state == STATE_UP;
+}
+
+bool redis_has_refused(const struct redis *redis)
+{
+    return redis->refused;
 }
 
 bool redis_is_troubled(const struct redis *redis)

@@ -53,6 +53,9 @@ bool redis_is_up(const struct redis *redis);
 /* True from `down` until `recovered`. */
 bool redis_is_troubled(const struct redis *redis);
 
+/* Whether the last connection was given up over something that Redis said, and not lost. */
+bool redis_has_refused(const struct redis *redis);
+
 /* Gives up the present connection, as if it had broken: `down` follows, with this error. */
 void redis_drop(struct redis *redis, const struct error *err);
 
