@@ -16,7 +16,7 @@ portable_sources =
 libtoolq_a_SOURCES += $(portable_sources)
 
 ARFLAGS = cr
-EXTRA_DIST = autogen.sh
+EXTRA_DIST = autogen.sh CHANGELOG.md config docs
 CLEANFILES =
 
 include src/base/local.am

@@ -10,6 +10,12 @@
 #include <uthash.h>
 #include <utlist.h>
 
+/* How long a party with no sandbox waits before a busy one gives way; how long that one's turn lasts; and how
+ * long a sandbox must have been idle to give way to a party that only wants more. */
+enum {
+    FAIRNESS_US = 1000 * 1000
+};
+
 enum sandbox_state {
     SANDBOX_STARTING,
     SANDBOX_SPARE,    /* never used, and nobody's yet */
@@ -24,6 +30,7 @@ struct sandbox {
     struct party *party; /* while serving or retiring */
     struct channel *channel;
     enum sandbox_state state;
+    int64_t assigned_at_us;
     struct load load;                    /* of its own calls */
     int64_t since_us;                    /* when it began to start, or was last vacated */
     struct sandbox *prev, *next;         /* among the group's spares, or the party's serving sandboxes */

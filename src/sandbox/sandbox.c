@@ -38,6 +38,7 @@ static void become(struct sandbox *sandbox, enum sandbox_state state)
 void sandbox_assign(struct sandbox *spare, struct party *party)
 {
     spare->party = party;
+    spare->assigned_at_us = clock_now_us();
     party->owned++;
     become(spare, party->group->spec->mode == MODE_EPHEMERAL ? SANDBOX_RETIRING : SANDBOX_SERVING);
 }
@@ -77,14 +78,17 @@ static void on_ready(void *context)
     pool_changed(group->pool);
 }
 
-/* At a limit, whichever sandbox comes free first gives way to those who have waited long. */
-static bool gives_way(struct group *group)
+/* At a limit, the first sandbox to come free gives way to those who have waited long; but not before it has
+ * had a turn worth its start, or a crowded pool would start a container for every call. */
+static bool gives_way(struct sandbox *sandbox, int64_t now_us)
 {
+    struct group *group = sandbox->group;
     bool *wanted = group->wants_room ? &group->wants_room : &group->pool->wants_room;
-    bool gives = *wanted;
 
+    if (!*wanted || now_us - sandbox->assigned_at_us < FAIRNESS_US)
+        return false;
     *wanted = false;
-    return gives;
+    return true;
 }
 
 static void on_vacated(void *context, const struct slot_use *use)
@@ -100,7 +104,7 @@ static void on_vacated(void *context, const struct slot_use *use)
 
     /* What a call that was cut off left in a warm sandbox may be half written. */
     if (sandbox->state == SANDBOX_SERVING &&
-        (use->spoiled || (use->timed_out && group->spec->mode == MODE_WARM) || gives_way(group)))
+        (use->spoiled || (use->timed_out && group->spec->mode == MODE_WARM) || gives_way(sandbox, now_us)))
         become(sandbox, SANDBOX_RETIRING);
     pool_changed(group->pool);
 }

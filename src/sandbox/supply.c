@@ -7,10 +7,6 @@ enum {
     FIRST_BACKOFF_US = 100 * US_PER_MS,
     LONGEST_BACKOFF_US = 1000 * US_PER_MS,
 
-    /* How long a party with no sandbox waits before a busy one gives way, and how long a sandbox must have
-     * been idle to give way to a party that only wants more. */
-    FAIRNESS_US = 1000 * US_PER_MS,
-
     /* A start that takes longer is waiting for its image, and is not loading the engine. */
     SLOW_START_US = 3000 * US_PER_MS,
 };

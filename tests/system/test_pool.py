@@ -103,7 +103,7 @@ def test_a_timeout_retires_a_warm_container_once_its_other_calls_end(worker, cli
 
 def test_more_tenants_than_containers_take_turns(worker, client):
     w = worker({"max_containers": 2})
-    jobs = client.send_many([shell("true", tenant=f"t{i % 6}") for i in range(24)])
+    jobs = client.send_many([shell("true", tenant=f"t{i % 6}") for i in range(60)])
     most = 0
 
     def finished():
@@ -112,7 +112,7 @@ def test_more_tenants_than_containers_take_turns(worker, client):
         return all(client.replies(job) for job in jobs)
 
     wait_for(finished)
-    assert all(result["success"] for result in client.results(jobs))
+    assert len({container(result) for result in client.results(jobs)}) < len(jobs) / 2
     assert most <= 2
 
 
