@@ -182,8 +182,9 @@ static bool tidy(struct keeper *keeper, struct error *err)
     bool used_directory = keeper->request.directory >= 0;
 
     request_reset(&keeper->request);
-    if (keeper->call.faulted && keeper->fault.kind == ERROR_SYSTEM && !used_directory) {
-        *err = keeper->fault;
+    if (!used_directory && keeper->call.faulted && keeper->fault.kind == ERROR_SYSTEM) {
+        *err =
+            keeper->fault; /* not even the directory could be made, and the next call would fare no better */
         return false;
     }
     if (!used_directory)
@@ -200,17 +201,14 @@ static bool tidy(struct keeper *keeper, struct error *err)
 static void finish(struct keeper *keeper)
 {
     struct call *call = &keeper->call;
-    struct error unfit;
-    bool all_dead = tree_kill(&call->tree, &unfit);
-    struct error untidy;
+    struct error reason;
+    bool fit = tree_kill(&call->tree, &reason);
 
     report(keeper);
     if (!(call->run.flags & RUN_BUSY))
         link_flush(keeper->link);
-
-    bool tidied = tidy(keeper, &untidy);
-
-    link_put_release(keeper->link, call->id, !all_dead ? &unfit : !tidied ? &untidy : NULL);
+    fit = tidy(keeper, &reason) && fit;
+    link_put_release(keeper->link, call->id, fit ? NULL : &reason);
     call->state = CALL_NONE;
 }
 

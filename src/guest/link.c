@@ -95,9 +95,13 @@ int64_t link_check_silence(struct link *link)
 {
     if (!link->expects_heartbeats)
         return NEVER;
-    if (clock_now_us() >= link->heard_us + SILENCE_US && !link_receive(link))
+
+    int64_t deadline_us = link->heard_us + SILENCE_US;
+
+    /* It may be this process that was held up, so look once more. */
+    if (clock_now_us() >= deadline_us && !link_receive(link))
         link->closed = true;
-    return link->heard_us + SILENCE_US;
+    return deadline_us;
 }
 
 void link_put_fault(struct link *link, uint32_t call, const struct error *err)
