@@ -72,10 +72,8 @@ size_t party_shortfall(const struct party *party, int64_t now_us)
     return sizing_shortfall(&party->load, &capacity, party->serving, party->waiting, now_us);
 }
 
-static struct call *leave_line(struct ticket *ticket)
+static struct call *leave_line(struct party *party, struct ticket *ticket)
 {
-    struct party *party = ticket->party;
-
     DL_DELETE(party->tickets, ticket);
     ticket->party = NULL;
     if (--party->waiting == 0)
@@ -86,7 +84,7 @@ static struct call *leave_line(struct ticket *ticket)
 static void refuse_party(struct party *party, const struct error *err)
 {
     while (party->tickets) {
-        struct call *call = leave_line(party->tickets);
+        struct call *call = leave_line(party, party->tickets);
 
         call->events->refused(call, err);
     }
@@ -136,7 +134,7 @@ static void serve(struct party *party, int64_t now_us)
     /* An engine that is going down may still have containers, but not for long. */
     for (struct sandbox *sandbox;
          party->tickets && runtime->state == RUNTIME_UP && (sandbox = find_room(party, now_us));) {
-        struct call *call = leave_line(party->tickets);
+        struct call *call = leave_line(party, party->tickets);
 
         call->run.flags = party->tickets ? call->run.flags | RUN_BUSY : call->run.flags & ~(uint64_t)RUN_BUSY;
         sandbox_place(sandbox, call, now_us);
@@ -286,7 +284,7 @@ void pool_withdraw(struct ticket *ticket)
 
     if (!party)
         return;
-    leave_line(ticket);
+    leave_line(party, ticket);
     party_release_if_unused(party);
 }
 

@@ -32,9 +32,8 @@ void load_learn(struct load *load, int64_t wall_us, uint64_t cpu_us)
  * saturated machine calls take longer in proportion to their number, which then asks for fewer, not more. */
 static double useful_slots(const struct load *load, unsigned cores, int64_t now_us)
 {
-    double mean_age_us =
-        load->running ? (double)(now_us - load->placed_at_sum_us / (int64_t)load->running) : 0;
-    double wall_us = fmax(load->typical_wall_us, mean_age_us);
+    int64_t mean_age_us = load->running ? now_us - load->placed_at_sum_us / (int64_t)load->running : 0;
+    double wall_us = fmax(load->typical_wall_us, (double)mean_age_us);
 
     return cores * wall_us / (2 * (load->typical_cpu_us + OVERHEAD_CPU_US));
 }

@@ -57,5 +57,9 @@ def test_each_refusal_names_its_cause(worker, client):
 def test_what_is_harmless_is_accepted(worker, client):
     worker(LOCAL)
     assert client.call(b'\xef\xbb\xbf\r\n{"tool": "ping"}\r\n')["success"]
-    assert client.call({"tool": "ping", "arguments": None, "session_id": None, "stream": False, "x": 1})["success"]
-    assert client.call({"tool": "ping", "expires_at": "2999-01-01T00:00:00Z", "timeout_seconds": 1e300})["success"]
+    assert client.call({"tool": "ping", "arguments": None, "session_id": None, "stream": False, "x": 1})[
+        "success"
+    ]
+    assert client.call({"tool": "ping", "expires_at": "2999-01-01T00:00:00Z", "timeout_seconds": 1e300})[
+        "success"
+    ]

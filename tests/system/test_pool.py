@@ -22,7 +22,13 @@ def started(directory):
 
 def test_warm_containers_are_for_one_user_of_one_tenant(worker, client):
     worker(options={"mode": "warm"})
-    callers = [{}, {"tenant": "a", "user": "b"}, {"tenant": "a", "user": "c"}, {"tenant": "ab"}, {"user": "ab"}]
+    callers = [
+        {},
+        {"tenant": "a", "user": "b"},
+        {"tenant": "a", "user": "c"},
+        {"tenant": "ab"},
+        {"user": "ab"},
+    ]
     for number, caller in enumerate(callers):
         assert client.shell(f"ls /tmp; echo {number} > /tmp/mine", **caller).stdout == ""
     for number, caller in enumerate(callers):
@@ -127,7 +133,9 @@ def test_a_busy_tenant_gives_way_to_one_with_no_container(worker, client):
 def test_a_full_rule_does_not_hold_up_the_others(worker, client, tmp_path):
     options, command = gated(tmp_path / "gate")
     for limit in ({"concurrency": 1, "options": options}, {"options": options | {"max_containers": 1}}):
-        w = worker({"concurrency": 4, "policy": {"rules": {"shell": {"name": "docker"} | limit, "ping": "docker"}}})
+        w = worker(
+            {"concurrency": 4, "policy": {"rules": {"shell": {"name": "docker"} | limit, "ping": "docker"}}}
+        )
         before = started(tmp_path / "gate")
         blocked = client.send_many([shell(command)] * 50)
         assert client.call({"tool": "ping"})["success"]

@@ -42,7 +42,8 @@ def test_failures_are_explained(run, toolq):
 
 
 @pytest.mark.parametrize(
-    "arguments", [["run"], ["run", "--bogus"], ["run", "--tool", "ping", "--args", "{"], ["serve", "x"], ["nope"], []]
+    "arguments",
+    [["run"], ["run", "--bogus"], ["run", "--tool", "ping", "--args", "{"], ["serve", "x"], ["nope"], []],
 )
 def test_wrong_usage(toolq, arguments):
     done = toolq(*arguments)

@@ -90,7 +90,10 @@ def test_files_go_in_and_come_out(start, client):
     noise = os.urandom(2_000_000)
     result = client.shell(
         "./run && stat -c %a run data/noise && mkdir -p out/deep && cp data/noise out/deep/copy && : > out/empty",
-        files={"run": "#!/bin/sh\necho ran > out.txt", "data/noise": {"base64": encoded(noise), "mode": "0600"}},
+        files={
+            "run": "#!/bin/sh\necho ran > out.txt",
+            "data/noise": {"base64": encoded(noise), "mode": "0600"},
+        },
         outputs=["*.txt", "out/**", "out.txt", "nothing*"],
     )
     assert result.stdout == "755\n600\n"
@@ -117,7 +120,11 @@ def test_long_output_keeps_its_head_and_tail(start, client):
     whole = "".join(f"{i}\n" for i in range(1, 100_001))
     result = client.shell("seq 100000")["result"]
     assert (result["stdout"], result["truncated"]) == (whole[:500] + whole[-500:], True)
-    assert client.shell("cat", stdin="x" * 1000)["result"] == {"exit_code": 0, "stdout": "x" * 1000, "stderr": ""}
+    assert client.shell("cat", stdin="x" * 1000)["result"] == {
+        "exit_code": 0,
+        "stdout": "x" * 1000,
+        "stderr": "",
+    }
 
     cut_between_characters = client.shell("cat", stdin="€" * 1000)["result"]
     assert cut_between_characters["stdout"] == "€" * 332
@@ -147,7 +154,9 @@ def test_a_timeout_keeps_the_output_so_far(start, client):
 def test_ping_returns_its_arguments_byte_for_byte(start, client):
     start()
     arguments = rb'{"n": 1152921504606846977, "f":1.0, "s": "a\u0000b", "x": [NaN, -Infinity, "\ud800"]}'
-    assert b'"result":' + arguments + b"," in client.call(b'{"tool":"ping","arguments":' + arguments + b"}").raw
+    assert (
+        b'"result":' + arguments + b"," in client.call(b'{"tool":"ping","arguments":' + arguments + b"}").raw
+    )
 
     large = {"text": "é" * 1_000_000}
     assert client.call(json.dumps({"tool": "ping", "arguments": large}))["result"] == large

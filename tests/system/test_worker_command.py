@@ -35,7 +35,10 @@ def test_the_tools_own_result_is_kept(run):
 
 
 def test_a_failure_is_read_from_either_member(run):
-    for own in ({"status": "error", "error": "no city"}, {"success": False, "status": "nope", "error": "no city"}):
+    for own in (
+        {"status": "error", "error": "no city"},
+        {"success": False, "status": "nope", "error": "no city"},
+    ):
         result = run(block(json.dumps(own)))
         assert (result["success"], result["status"], result["error"]) == (False, "error", "no city")
         assert (result.kind, result["result"]) == ("tool_error", None)
@@ -44,7 +47,9 @@ def test_a_failure_is_read_from_either_member(run):
 def test_the_last_whole_block_counts_however_much_is_printed(run):
     noise = "print('x' * 3_000_000)\n"
     large = f"print({BEGIN!r}); print(json.dumps({{'result': 'y' * 500_000}})); print({END!r})\n"
-    assert run(block('{"result": 1}') + noise + large + noise + f"print({BEGIN!r})")["result"] == "y" * 500_000
+    assert (
+        run(block('{"result": 1}') + noise + large + noise + f"print({BEGIN!r})")["result"] == "y" * 500_000
+    )
     assert run(block(json.dumps({"result": f"{END}\n{BEGIN}\n"})))["result"] == f"{END}\n{BEGIN}\n"
 
 
