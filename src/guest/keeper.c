@@ -205,7 +205,9 @@ static void finish(struct keeper *keeper)
     bool fit = tree_kill(&call->tree, &reason);
 
     report(keeper);
-    if (!(call->run.flags & RUN_BUSY))
+
+    /* With other slots, the caller's next call could start in one of them, and find the disk still full. */
+    if (keeper->guest->slots == 1 && !(call->run.flags & RUN_BUSY))
         link_flush(keeper->link);
     fit = tidy(keeper, &reason) && fit;
     link_put_release(keeper->link, call->id, fit ? NULL : &reason);

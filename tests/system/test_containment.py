@@ -191,8 +191,9 @@ def test_keepers_killed_under_large_requests_strand_no_call(worker, client):
 def test_a_warm_container_with_changed_limits_is_retired(warm, client, target):
     tampered = client.shell(f"prlimit --pid {target} --fsize=0:0")
     assert tampered["success"]
-    wait_for(lambda: client.shell("true").metadata["container_id"] != tampered.metadata["container_id"])
-    assert client.shell("ulimit -f").stdout == "unlimited\n"
+    after = client.shell("ulimit -f")
+    assert after.stdout == "unlimited\n"
+    assert after.metadata["container_id"] != tampered.metadata["container_id"]
 
 
 @pytest.fixture
