@@ -219,6 +219,7 @@ static bool receive_while_running(struct slot *slot, struct frame frame, struct 
         /* A program that ended by itself while CANCEL was on its way was in time. */
         slot->use.timed_out &= (call->outcome.exit.flags & (EXIT_CANCELLED | EXIT_UNKNOWN)) != 0;
         slot->use.cpu_us = call->outcome.exit.cpu_us;
+        slot->use.spoiled = outcome_blames_sandbox(&call->outcome);
     }
     enter(slot, SLOT_TIDYING, TIDY_PATIENCE_MS);
     end_call(slot, NULL);

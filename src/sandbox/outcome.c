@@ -104,6 +104,11 @@ bool outcome_absorb(struct outcome *outcome, struct frame frame, const struct fr
                      frame.type);
 }
 
+bool outcome_blames_sandbox(const struct outcome *outcome)
+{
+    return outcome->fault && outcome->fault->kind == ERROR_SANDBOX;
+}
+
 void outcome_free(struct outcome *outcome)
 {
     struct output_file *file;

@@ -45,5 +45,8 @@ struct outcome {
 bool outcome_absorb(struct outcome *outcome, struct frame frame, const struct frame_run *limits,
                     struct error *err);
 
+/* Whether the sandbox, through no fault of the call, could not start it. */
+bool outcome_blames_sandbox(const struct outcome *outcome);
+
 /* Leaves it empty, ready for another run. */
 void outcome_free(struct outcome *outcome);

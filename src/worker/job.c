@@ -165,7 +165,9 @@ static void on_ended(struct call *call, const struct error *loss)
     struct job *job = CONTAINER_OF(call, struct job, call);
     struct error err;
 
-    if (!loss)
+    if (!loss && outcome_blames_sandbox(&call->outcome) && job->attempts < job->route.target->max_attempts)
+        line_up(job);
+    else if (!loss)
         conclude(job);
     else if (has_attempts_left(job, loss->message, &err))
         line_up(job);

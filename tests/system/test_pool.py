@@ -161,3 +161,14 @@ def test_a_frozen_container_still_times_out(worker, client, engine):
     assert client.shell("true", timeout_seconds=0.1).kind == "timeout"
     assert container(client.shell("true")) != frozen
     wait_for(lambda: not engine.inspect(frozen))
+
+
+def test_a_call_that_its_container_cannot_start_goes_to_another(worker, client, engine):
+    worker(options={"mode": "warm", "pids_limit": 16, "spares": 0})
+    crowded = container(client.shell("true"))
+    hog = "import os, time\ntry:\n  while os.fork(): pass\nexcept OSError: pass\ntime.sleep(100)"
+    client.send_shell(["python", "-c", hog], timeout_seconds=3)
+    wait_for(lambda: len(engine.request("GET", f"/containers/{crowded}/top")["Processes"]) == 16)
+    result = client.shell("true")
+    assert container(result) != crowded
+    assert result.metadata["attempt"] == 2

@@ -81,7 +81,7 @@ def test_stdin_env_and_cwd(start, client):
     assert client.shell("ls", cwd="sub", files={"sub/a": ""}).stdout == "a\n"
 
     nowhere = client.shell("pwd", cwd="/nowhere")
-    assert nowhere.kind == "bad_envelope"
+    assert (nowhere.kind, nowhere["result"]) == ("bad_envelope", None)
     assert "/nowhere" in nowhere["error"]
 
 
@@ -89,7 +89,7 @@ def test_files_go_in_and_come_out(start, client):
     start()
     noise = os.urandom(2_000_000)
     result = client.shell(
-        "./run && stat -c %a run data/noise && mkdir -p out/deep && cp data/noise out/deep/copy && : > out/empty",
+        "./run; stat -c %a run data/noise; mkdir -p out/deep; cp data/noise out/deep/copy; : > out/empty",
         files={
             "run": "#!/bin/sh\necho ran > out.txt",
             "data/noise": {"base64": encoded(noise), "mode": "0600"},

@@ -1,4 +1,4 @@
-"""Tools in any language, through the sentinel protocol. Here the program is whatever script the call sends."""
+"""Tools in any language, through the sentinel protocol. The program is the script that a call sends."""
 
 import json
 
