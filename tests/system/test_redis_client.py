@@ -1,0 +1,93 @@
+"""toolq as a caller on Redis, by way of `toolq bench`."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness import wait_for
+from redis_jobs import PING, REPLIES, REQUESTS, local
+
+
+@pytest.fixture
+def bench(toolq):
+    """Starts `toolq bench`, and returns the future of its CompletedProcess."""
+
+    def start(url, calls, envelope=PING):
+        arguments = ["bench", "-n", calls, "-j", 16, "--warmup", 0, "--envelope", json.dumps(envelope)]
+        return threads.submit(toolq, *arguments, config={"queues": [{"url": url}]})
+
+    with ThreadPoolExecutor() as threads:
+        yield start
+
+
+def reply_streams(redis):
+    return redis.db.keys(f"{REPLIES}:*")
+
+
+def entries_added(redis):
+    return redis.db.info("commandstats").get("cmdstat_xadd", {"calls": 0})["calls"]
+
+
+def assert_succeeded(run):
+    done = run.result()
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_replies_are_deleted_as_they_are_read_and_the_stream_at_the_end(worker, redis, bench):
+    worker(local())
+    run = bench(redis.url, 600, PING | {"arguments": {"text": "x" * 50_000}})
+    lengths = []
+    wait_for(lambda: lengths.extend(map(redis.db.xlen, reply_streams(redis))) or run.done())
+    assert_succeeded(run)
+    assert 0 < max(lengths) < 100
+    assert not reply_streams(redis)
+
+
+def test_requests_sent_into_silence_are_sent_again(worker, redis, proxy, bench):
+    link = proxy(redis)
+    redis.db.client_pause(60_000, all=False)  # holds writes back, and forgets them if their sender leaves
+    run = bench(f"redis://127.0.0.1:{link.port}", 100)
+    wait_for(lambda: redis.db.info("clients")["blocked_clients"] == 2)
+    link.silence()
+    link.restore()
+    link.reset()
+    wait_for(lambda: len(link.links) >= 4)
+    redis.db.client_unpause()
+    worker(local())
+    assert_succeeded(run)
+
+
+def test_a_restart_of_redis_loses_no_call(worker, redis, bench):
+    worker(local())
+    run = bench(redis.url, 5000)
+    wait_for(lambda: reply_streams(redis))
+    redis.restart()
+    assert_succeeded(run)
+    assert run.result().stderr.count("waiting for Redis") == 1
+
+
+def test_a_full_redis_is_waited_for_and_gets_each_request_once(worker, redis, bench):
+    redis.db.config_set("maxmemory", 1)
+    run = bench(redis.url, 16)
+    wait_for(lambda: "errorstat_OOM" in redis.db.info("errorstats"))
+    redis.db.config_set("maxmemory", 0)
+    wait_for(lambda: redis.db.xlen(REQUESTS) >= 16)
+    worker(local())
+    assert_succeeded(run)
+    assert entries_added(redis) == 2 * 16  # requests and replies
+
+
+def test_a_redis_that_was_never_reached_is_an_error(redis, bench):
+    redis.stop()
+    done = bench(redis.url, 1).result()
+    assert done.returncode == 1
+    assert str(redis.port) in done.stderr
+    assert "waiting" not in done.stderr
+
+
+def test_a_refused_request_is_an_error(redis, bench):
+    redis.db.set(REQUESTS, "text")
+    done = bench(redis.url, 100).result()
+    assert done.returncode == 1
+    assert "WRONGTYPE" in done.stderr
