@@ -244,13 +244,15 @@ def test_tls_checks_the_certificate(worker, tmp_path):
     with RedisServer(tmp_path / "tls", *arguments, "--tls-auth-clients", "no") as server:
         url = f"rediss://127.0.0.1:{port}"
         worker(local(), queue={"url": url}, wait=False).wait_log("waiting for Redis: .*certificate")
-        worker(local(), queue={"url": f"{url}?ssl_ca_certs={certificate}"})
+        w = worker(local(), queue={"url": f"{url}?ssl_ca_certs={certificate}"})
         arguments = {"text": "x" * 3_000_000}
         assert server.client().call(PING | {"arguments": arguments})["result"] == arguments
+        assert w.stop() == 0
 
 
 def test_a_unix_socket_works(worker, tmp_path_factory):
     directory = tmp_path_factory.mktemp("unix")
     with RedisServer(directory, "--unixsocket", directory / "sock") as server:
-        worker(local(), queue={"url": f"redis+unix://{directory}/sock"})
+        w = worker(local(), queue={"url": f"redis+unix://{directory}/sock"})
         assert server.client().call(PING)["success"]
+        assert w.stop() == 0
