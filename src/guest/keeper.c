@@ -152,7 +152,9 @@ static struct frame_exit describe_exit(const struct keeper *keeper)
         .peak_memory_bytes = call->tree.peak_memory_bytes,
     };
 
-    if (call->started && call->tree.main != 0)
+    if (!call->started)
+        result.flags |= EXIT_NOT_STARTED;
+    else if (call->tree.main != 0)
         result.flags |= EXIT_UNKNOWN;
     if (result.code != 0 && oom_kills(&keeper->guest->oom) > call->earlier_oom_kills)
         result.flags |= EXIT_OOM;

@@ -267,6 +267,7 @@ static void report_orphan(struct router *router, const struct call *call)
     struct error err;
 
     if (call->fork_error) {
+        result.flags |= EXIT_NOT_STARTED;
         errno = call->fork_error;
         error_from_errno(&err, "cannot start the command");
         link_put_fault(router->link, call->id, &err);

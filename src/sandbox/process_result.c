@@ -127,8 +127,7 @@ void process_describe(const struct call *call, size_t max_bytes, struct answer *
     size_t stream_limit = MAX(outcome->stdout_stream.bytes.size, outcome->stderr_stream.bytes.size);
     AUTO_BUF struct buf files = {0};
 
-    /* A process that never existed has no exit code. */
-    if (outcome->fault && outcome->exit.peak_memory_bytes == 0)
+    if (outcome->exit.flags & EXIT_NOT_STARTED)
         return;
     if ((outcome->files || call->wants_files) && !outcome->fault)
         files_describe(&files, outcome->files);

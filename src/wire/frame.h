@@ -78,9 +78,10 @@ struct frame_run {
 };
 
 enum frame_exit_flag {
-    EXIT_CANCELLED = 1 << 0, /* CANCEL found the main process still running, or not yet started */
-    EXIT_OOM = 1 << 1,       /* the call failed, and the kernel killed something for memory meanwhile */
-    EXIT_UNKNOWN = 1 << 2,   /* the call's keeper was killed, so the status and the figures are lost */
+    EXIT_CANCELLED = 1 << 0,   /* CANCEL found the main process still running, or not yet started */
+    EXIT_OOM = 1 << 1,         /* the call failed, and the kernel killed something for memory meanwhile */
+    EXIT_UNKNOWN = 1 << 2,     /* the call's keeper was killed, so the status and the figures are lost */
+    EXIT_NOT_STARTED = 1 << 3, /* no program ran */
 };
 
 struct frame_exit {
