@@ -34,6 +34,13 @@ struct reply {
     bool dead; /* also put a copy of the request in `dead` */
 };
 
+/* How much more a queue may take. Each `taken` uses up one call and its bytes, and 0 pauses. */
+struct allowance {
+    size_t calls;
+    size_t bytes;
+    bool shuns_handed_back; /* leave what was handed back to other workers */
+};
+
 struct queue_events {
     /* The queue has reached its broker for the first time, and is set up there. */
     void (*ready)(void *context);
@@ -51,9 +58,8 @@ struct queue_events {
 };
 
 struct queue_ops {
-    /* How much more to take, from now on. Each `taken` uses up one call and its bytes, and 0 pauses. A read
-     * that is already under way may bring more than a later, smaller allowance. */
-    void (*allow)(struct queue *queue, size_t calls, size_t bytes);
+    /* Replaces the allowance. A read that is already under way may bring more than a later, smaller one. */
+    void (*allow)(struct queue *queue, struct allowance allowance);
 
     /* Records that run number `attempt` starts, so that it counts even if this worker dies. Merely
      * holding a request counts for nothing. `begun` follows, unless the delivery ends first. */
@@ -62,8 +68,9 @@ struct queue_ops {
     /* Stores the reply, and only with that acknowledges the request. */
     void (*settle)(struct delivery *delivery, const struct reply *reply);
 
-    /* Lets any worker have the request at once, with `attempts` runs on its record. */
-    void (*hand_back)(struct delivery *delivery, unsigned attempts);
+    /* Lets any worker have the request at once, with `attempts` runs on its record. `job_id` lasts until
+     * `released`. */
+    void (*hand_back)(struct delivery *delivery, struct slice job_id, unsigned attempts);
 
     /* Stops taking, finishes storing what was settled or handed back, and calls `closed`, after which the
      * queue is gone. If the broker does not answer within a few seconds, what is left is released as it is:
@@ -76,7 +83,7 @@ struct queue {
     const char *name;
     const char *replies; /* what a `reply_to` must begin with; NULL if there is only one way back */
     int64_t weight;
-    bool durable; /* what is handed back is kept, for this worker or another */
+    bool shares; /* other workers can have a job that this one hands back */
 
     /* Set by the owner before the loop next turns. */
     const struct queue_events *events;

@@ -17,6 +17,7 @@ enum outcome {
     OUTCOME_FELL_BACK = 'F',
     OUTCOME_RETRY = 'R',
     OUTCOME_LOST = 'L',
+    OUTCOME_GONE = 'G',
 };
 
 static struct hold *hold_of(struct delivery *delivery)
@@ -27,6 +28,11 @@ static struct hold *hold_of(struct delivery *delivery)
 static bool has_reply(enum verb verb)
 {
     return verb == VERB_SETTLE || verb == VERB_BURY;
+}
+
+static bool carries_envelope(enum verb verb)
+{
+    return verb == VERB_BURY || verb == VERB_REQUEUE;
 }
 
 static void make_due(struct hold *hold)
@@ -55,11 +61,12 @@ void commit_begin(struct delivery *delivery, unsigned attempt)
     make_due(hold);
 }
 
-void commit_hand_back(struct delivery *delivery, unsigned attempts)
+void commit_hand_back(struct delivery *delivery, struct slice job_id, unsigned attempts)
 {
     struct hold *hold = hold_of(delivery);
 
     hold->verb = VERB_PARK;
+    hold->reply.job_id = job_id;
     hold->attempts = attempts;
     make_due(hold);
 }
@@ -115,6 +122,9 @@ static void apply(struct redis_queue *queue, const struct change *change, char o
     if (outcome == OUTCOME_RETRY) {
         if (!timer_is_set(queue->commit.retry))
             timer_start(queue->commit.retry, RETRY_MS);
+    } else if (outcome == OUTCOME_GONE) {
+        hold->verb = VERB_REQUEUE;
+        make_due(hold);
     } else if (outcome == OUTCOME_LOST) {
         if (has_reply(hold->verb))
             log_warning("job %.*s: its lease was lost, so its result is dropped",
@@ -158,7 +168,7 @@ static void on_committed(void *context, redisReply *reply)
 
 static size_t argument_count(enum verb verb)
 {
-    return 3 + (has_reply(verb) ? 3 : 0) + (verb == VERB_BURY ? 1 : 0);
+    return 3 + (has_reply(verb) || verb == VERB_REQUEUE ? 3 : 0) + (verb == VERB_BURY ? 1 : 0);
 }
 
 static void add_change(struct redis *writer, const struct change *change)
@@ -174,7 +184,11 @@ static void add_change(struct redis *writer, const struct change *change)
         redis_add(writer, hold->reply.destination);
         redis_add(writer, hold->reply.result);
     }
-    if (change->verb == VERB_BURY)
+    if (change->verb == VERB_REQUEUE) {
+        redis_add(writer, hold->reply.job_id);
+        redis_add(writer, hold->delivery.reply_to);
+    }
+    if (carries_envelope(change->verb))
         redis_add(writer, hold->delivery.envelope);
 }
 
@@ -218,7 +232,7 @@ static void flush(void *context)
         commit_forget_hold(queue, hold);
         hold->in_batch = true;
         commit->batch[commit->batch_size++] = (struct change){hold, hold->verb, hold->attempts};
-        bytes += hold->reply.result.size + (hold->verb == VERB_BURY ? hold->delivery.envelope.size : 0);
+        bytes += hold->reply.result.size + (carries_envelope(hold->verb) ? hold->delivery.envelope.size : 0);
     }
     commit->batch_number++;
     send_batch(queue);

@@ -4,6 +4,7 @@
 -- and the id below which they have outlived it. Then for each change a verb, an id, a delivery count, and:
 --   H  hold: renew the lease
 --   P  park: hand back
+--   Q  hand back by adding the request anew: job_id, reply_to, envelope
 --   S  settle: job_id, reply_to, result
 --   D  settle with a dead letter: job_id, reply_to, result, envelope
 -- Returns a letter for each change, and the error behind the last F or R:
@@ -11,10 +12,11 @@
 --   F  done, but the reply went to `replies`, for its `reply_to` is unusable
 --   R  the reply could not be stored; the lease is renewed, so retry
 --   L  the job was lost to another worker
+--   G  there is no entry left to park, so use Q
 local batch, lowest, highest, size = ARGV[3], ARGV[4], ARGV[5], tonumber(ARGV[6])
 local reply_ttl_ms, oldest_reply = ARGV[7], ARGV[8]
 local FIRST_CHANGE = 9
-local WIDTH = { H = 3, P = 3, S = 6, D = 7 }
+local WIDTH = { H = 3, P = 3, Q = 6, S = 6, D = 7 }
 
 -- A batch is sent again if its answer is lost, and the first copy may even arrive second.
 local last_batch, last_outcomes = (redis.call('GET', receipt) or '0 '):match('(%d+) (.*)')
@@ -99,6 +101,11 @@ for i = 1, size do
 
     if standing == 'lost' then
         outcome = 'L'
+    elseif verb == 'P' and standing == 'gone' then
+        outcome = 'G'
+    elseif verb == 'Q' then
+        local job_id, reply_to, envelope = unpack(ARGV, at + 3, at + 5)
+        outcome = add(requests, '*', 'job_id', job_id, 'reply_to', reply_to, 'envelope', envelope) and '+' or 'R'
     elseif verb == 'S' then
         outcome = store_reply(ARGV[at + 3], ARGV[at + 4], ARGV[at + 5])
     elseif verb == 'D' then

@@ -18,6 +18,7 @@
 enum verb {
     VERB_HOLD = 'H',
     VERB_PARK = 'P',
+    VERB_REQUEUE = 'Q',
     VERB_SETTLE = 'S',
     VERB_BURY = 'D',
 };
@@ -63,9 +64,9 @@ struct commit {
 };
 
 struct take {
-    size_t calls, bytes; /* the allowance */
-    size_t entry_bytes;  /* what the next entries are expected to weigh */
-    bool busy;           /* a command awaits its answer */
+    struct allowance allowed;
+    size_t entry_bytes; /* what the next entries are expected to weigh */
+    bool busy;          /* a command awaits its answer */
     bool reclaim_due;
     bool more_to_reclaim;
     int64_t steady_since_ms; /* by Redis's clock */
@@ -135,7 +136,7 @@ void redis_queue_check_closing(struct redis_queue *queue);
 
 void take_init(struct redis_queue *queue);
 void take_free(struct redis_queue *queue);
-void take_allow(struct queue *base, size_t calls, size_t bytes);
+void take_allow(struct queue *base, struct allowance allowance);
 void take_resume(struct redis_queue *queue);
 void take_forget_connection(struct redis_queue *queue);
 
@@ -143,7 +144,7 @@ void commit_init(struct redis_queue *queue);
 void commit_free(struct redis_queue *queue);
 void commit_begin(struct delivery *delivery, unsigned attempt);
 void commit_settle(struct delivery *delivery, const struct reply *reply);
-void commit_hand_back(struct delivery *delivery, unsigned attempts);
+void commit_hand_back(struct delivery *delivery, struct slice job_id, unsigned attempts);
 
 /* For a new connection: sends the unanswered batch again, and renews every lease. */
 void commit_resume(struct redis_queue *queue);

@@ -271,7 +271,7 @@ struct queue *redis_queue_open(struct net *net, const struct queue_config *confi
         .name = config->name,
         .replies = config->replies,
         .weight = config->weight,
-        .durable = true,
+        .shares = true,
     };
     queue->loop = net_loop(net);
     queue->config = config;

@@ -13,9 +13,9 @@ enum {
 static size_t room(const struct redis_queue *queue)
 {
     /* A job could not begin without the writer, so others had better have it. */
-    if (queue->take.bytes == 0 || !redis_is_up(queue->writer))
+    if (queue->take.allowed.bytes == 0 || !redis_is_up(queue->writer))
         return 0;
-    return MIN(queue->take.calls, MOST_AT_ONCE);
+    return MIN(queue->take.allowed.calls, MOST_AT_ONCE);
 }
 
 /* Callers may choose their own ids, which then need not be times. */
@@ -61,8 +61,8 @@ static void take_entry(struct redis_queue *queue, redisReply *entries, size_t in
     };
     HASH_ADD(hh, queue->holds, id, sizeof(hold->id), hold);
 
-    queue->take.calls -= MIN(queue->take.calls, 1);
-    queue->take.bytes -= MIN(queue->take.bytes, hold->delivery.envelope.size);
+    queue->take.allowed.calls -= MIN(queue->take.allowed.calls, 1);
+    queue->take.allowed.bytes -= MIN(queue->take.allowed.bytes, hold->delivery.envelope.size);
     queue->queue.events->taken(queue->queue.context, &hold->delivery);
 }
 
@@ -121,7 +121,7 @@ static void on_read(void *context, redisReply *reply)
 static void read_new(struct redis_queue *queue)
 {
     struct redis *reader = queue->reader;
-    size_t fitting = MAX(queue->take.bytes / queue->take.entry_bytes, 1);
+    size_t fitting = MAX(queue->take.allowed.bytes / queue->take.entry_bytes, 1);
 
     queue->take.busy = true;
     redis_command(reader, "XREADGROUP", 10, on_read, queue);
@@ -166,13 +166,14 @@ static void reclaim(struct redis_queue *queue)
     queue->take.busy = true;
     queue->take.reclaim_due = false;
     timer_start(queue->take.tick, TICK_MS);
-    redis_queue_eval(queue, reader, SCRIPT_RECLAIM, 6 + HASH_COUNT(queue->holds), on_reclaimed);
+    redis_queue_eval(queue, reader, SCRIPT_RECLAIM, 7 + HASH_COUNT(queue->holds), on_reclaimed);
     redis_add_number(reader, queue->lease_ms);
     redis_add_number(reader, MAX(queue->lease_ms / 2, 4 * TICK_MS));
     redis_add_number(reader, queue->redis_now_ms);
     redis_add_number(reader, queue->take.steady_since_ms);
     redis_add_number(reader, (int64_t)room(queue));
-    redis_add_number(reader, (int64_t)MIN(queue->take.bytes, INT32_MAX));
+    redis_add_number(reader, (int64_t)MIN(queue->take.allowed.bytes, INT32_MAX));
+    redis_add_number(reader, !queue->take.allowed.shuns_handed_back);
     for (const struct hold *hold = queue->holds; hold; hold = hold->hh.next)
         redis_add(reader, hold->delivery.position);
 }
@@ -204,12 +205,12 @@ void take_resume(struct redis_queue *queue)
     loop_defer(queue->loop, &queue->take.step);
 }
 
-void take_allow(struct queue *base, size_t calls, size_t bytes)
+void take_allow(struct queue *base, struct allowance allowance)
 {
     struct redis_queue *queue = redis_queue_of(base);
 
-    queue->take.calls = calls;
-    queue->take.bytes = bytes;
+    queue->take.reclaim_due |= queue->take.allowed.shuns_handed_back && !allowance.shuns_handed_back;
+    queue->take.allowed = allowance;
     take_resume(queue);
 }
 

@@ -118,6 +118,8 @@ void timer_free(struct timer *timer)
 
 void timer_start(struct timer *timer, uint64_t delay_ms)
 {
+    /* The loop's clock stands still during a turn, which can be long. */
+    uv_update_time(timer->uv.loop);
     uv_timer_start(&timer->uv, fire_timer, delay_ms, 0);
 }
 

@@ -23,7 +23,7 @@ static void raise_descriptor_limit(void)
 
 bool app_open(struct app *app, loop_callback *interrupted, void *context, struct error *err)
 {
-    static const int numbers[ARRAY_SIZE(app->handlers)] = {SIGTERM, SIGINT};
+    static const int numbers[ARRAY_SIZE(app->handlers)] = {SIGTERM, SIGINT, SIGHUP};
 
     raise_descriptor_limit();
     *app = (struct app){.loop = loop_new(err), .interrupted = interrupted, .context = context};

@@ -1,4 +1,4 @@
-/* The event loop of a command that runs one, with TERM and INT turned into a callback. */
+/* The event loop of a command that runs one, with TERM, INT and HUP turned into a callback. */
 #pragma once
 
 #include "net/net.h"
@@ -10,7 +10,7 @@ struct app {
 
     loop_callback *interrupted;
     void *context;
-    uv_signal_t handlers[2];
+    uv_signal_t handlers[3];
 };
 
 /* The struct must stay where it is until app_close(). */

@@ -11,7 +11,7 @@ int cli_next_option(const struct command *command, int argc, char **argv, const 
 {
     AUTO_BUF struct buf letters = {0};
 
-    buf_append_byte(&letters, ':');
+    buf_append_text(&letters, command->takes_program ? "+:" : ":");
     for (const struct option *option = options; option->name; option++)
         if (option->val < 128 && isalpha(option->val))
             buf_printf(&letters, "%c%s", option->val, option->has_arg ? ":" : "");

@@ -16,6 +16,8 @@ struct command {
     const char *summary; /* one line */
     const char *usage;   /* the whole of --help */
 
+    bool takes_program; /* options end at the first word that is not one */
+
     /* argv[0] is the command's name. Returns the exit status. */
     int (*run)(int argc, char **argv);
 };

@@ -1,8 +1,10 @@
 #include "cli/cli.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 static const struct command *const commands[] = {
     &serve_command, &run_command, &check_command, &explain_command, &bench_command, NULL,
@@ -18,9 +20,22 @@ static void print_usage(FILE *out)
     fputs("\n`toolq COMMAND --help` describes a command, and `toolq --version` prints the version.\n", out);
 }
 
+/* Otherwise a socket would get the number, and be written to as if it were the log. */
+static void fill_standard_descriptors(void)
+{
+    int fd;
+
+    while ((fd = open("/dev/null", O_RDWR)) >= 0 && fd <= STDERR_FILENO)
+        continue;
+    if (fd >= 0)
+        close(fd);
+}
+
 int main(int argc, char **argv)
 {
     const char *name = argc > 1 ? argv[1] : "";
+
+    fill_standard_descriptors();
 
     /* A peer that hangs up is an error to handle, not a reason to die. */
     signal(SIGPIPE, SIG_IGN);

@@ -248,5 +248,6 @@ const struct command run_command = {
              "  -i, --stdin           read standard input to its end, and give it to the call\n"
              "      --timeout SECONDS stop the call after this long\n"
              "      --json            print the whole ToolResult\n" CLI_COMMON_USAGE,
+    .takes_program = true,
     .run = run,
 };

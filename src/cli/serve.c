@@ -37,6 +37,10 @@ static void on_signal(void *context)
 
     if (!service->worker)
         return;
+    if (service->app.signal == SIGHUP) {
+        log_info("HUP is ignored; to change the configuration, restart the worker");
+        return;
+    }
     log_info("%s", service->draining ? "stopping now" : "draining; a second signal stops at once");
     worker_drain(service->worker, service->draining ? 0 : service->config->drain_seconds);
     service->draining = true;

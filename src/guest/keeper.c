@@ -17,6 +17,13 @@ enum {
     HOLD_BYTES = 16 * 1024,
 };
 
+/* The worker is told when a call sleeps, for then there is room for another. Long calls are seen less often.
+ */
+enum {
+    FIRST_LOOK_US = 4000,
+    LONGEST_LOOK_US = 1000000
+};
+
 enum call_state {
     CALL_NONE,
     CALL_ARRIVING,
@@ -32,7 +39,9 @@ struct call {
     struct tree tree;
     uint64_t earlier_oom_kills;
     int64_t kill_us; /* when its grace ends, if it is cancelled */
-    bool started, cancelled, faulted;
+    int64_t started_us;
+    int64_t look_us; /* when to see next whether it sleeps */
+    bool started, cancelled, faulted, asleep;
 };
 
 struct keeper {
@@ -62,6 +71,8 @@ static bool launch(struct keeper *keeper, struct error *err)
         return false;
     command.stdio[STDOUT_FILENO] = out_fd;
     command.stdio[STDERR_FILENO] = err_fd;
+    call->started_us = clock_now_us();
+    call->look_us = call->started_us + FIRST_LOOK_US;
     call->earlier_oom_kills = oom_kills(&guest->oom);
     return spawn(&command, &call->tree.main, err);
 }
@@ -232,13 +243,27 @@ static void flush_or_hold(struct keeper *keeper)
     link_flush(link);
 }
 
+static void look_for_sleep(struct keeper *keeper)
+{
+    struct call *call = &keeper->call;
+    int64_t now_us = clock_now_us();
+
+    if (now_us < call->look_us)
+        return;
+    call->look_us = now_us + MIN(now_us - call->started_us, LONGEST_LOOK_US);
+    if (tree_is_asleep() == call->asleep)
+        return;
+    call->asleep = !call->asleep;
+    frame_put(&keeper->link->output, FRAME_ASLEEP, call->id, BYTES_OF(call->asleep));
+}
+
 static void await_events(struct keeper *keeper)
 {
     struct link *link = keeper->link;
     struct call *call = &keeper->call;
     bool congested = link_is_congested(link);
     bool blocked = link->output.size > 0 && keeper->flush_us == NEVER;
-    int64_t kill_us = call->state == CALL_RUNNING ? call->kill_us : NEVER;
+    int64_t due_us = call->state == CALL_RUNNING ? MIN(call->kill_us, call->look_us) : NEVER;
     int64_t silence_us = link_check_silence(link);
     struct pollfd fds[] = {
         {link->input_fd, POLLIN, 0},
@@ -248,7 +273,7 @@ static void await_events(struct keeper *keeper)
         {blocked ? link->output_fd : -1, POLLOUT, 0},
     };
 
-    poll_until(fds, ARRAY_SIZE(fds), MIN(silence_us, MIN(kill_us, keeper->flush_us)));
+    poll_until(fds, ARRAY_SIZE(fds), MIN(silence_us, MIN(due_us, keeper->flush_us)));
     if (fds[0].revents)
         link_receive(link);
     if (fds[1].revents) {
@@ -257,8 +282,10 @@ static void await_events(struct keeper *keeper)
     }
     capture_poll(&keeper->out, fds[2].revents);
     capture_poll(&keeper->err, fds[3].revents);
-    if (kill_us != NEVER && clock_now_us() >= kill_us)
+    if (call->state == CALL_RUNNING && clock_now_us() >= call->kill_us)
         call->state = CALL_OVER;
+    if (call->state == CALL_RUNNING)
+        look_for_sleep(keeper);
 }
 
 void keeper_run(const struct guest *guest, unsigned slot, struct link *link, int signals, struct wiper *wiper)

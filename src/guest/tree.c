@@ -33,8 +33,8 @@ bool tree_reap(struct tree *tree)
     return pid == 0;
 }
 
-/* Appends the ids of a process's children, as text. Each thread has a list of its own. */
-static void list_children(pid_t pid, struct buf *ids)
+/* Appends a file that /proc has for each of a process's threads. */
+static void read_threads(pid_t pid, const char *file, struct buf *out)
 {
     char path[64];
     struct listing thread;
@@ -46,9 +46,15 @@ static void list_children(pid_t pid, struct buf *ids)
     if (threads < 0)
         return;
     for (listing_start(&thread, threads); listing_next(&thread);) {
-        snprintf(path, sizeof(path), "/proc/%d/task/%.16s/children", pid, thread.name);
-        fs_read_file(path, ids);
+        snprintf(path, sizeof(path), "/proc/%d/task/%.16s/%.16s", pid, thread.name, file);
+        fs_read_file(path, out);
     }
+}
+
+/* Appends the ids of a process's children, as text. */
+static void list_children(pid_t pid, struct buf *ids)
+{
+    read_threads(pid, "children", ids);
 }
 
 /* Returns the id at `*offset` and moves past it, or returns 0 at the end. */
@@ -60,6 +66,22 @@ static pid_t next_id(struct buf *ids, size_t *offset)
 
     *offset = (size_t)(end - text);
     return (pid_t)id;
+}
+
+bool tree_is_asleep(void)
+{
+    AUTO_BUF struct buf ids = {0};
+    AUTO_BUF struct buf stats = {0};
+    pid_t pid;
+
+    list_children(getpid(), &ids);
+    for (size_t at = 0; (pid = next_id(&ids, &at)) > 0; buf_clear(&stats)) {
+        read_threads(pid, "stat", &stats);
+        if (strstr(buf_text(&stats), ") R "))
+            return false;
+        list_children(pid, &ids);
+    }
+    return true;
 }
 
 void tree_terminate(void)

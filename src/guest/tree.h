@@ -25,6 +25,9 @@ struct tree {
 /* Collects the processes that have ended, and returns whether any are left. */
 bool tree_reap(struct tree *tree);
 
+/* Whether no descendant has a thread that is running, or waiting for a CPU. */
+bool tree_is_asleep(void);
+
 /* Asks every descendant to end, those that are stopped too. */
 void tree_terminate(void);
 

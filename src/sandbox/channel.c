@@ -26,18 +26,20 @@ struct slot {
     enum slot_state state;
     uint32_t id;       /* slot's index, plus a multiple of the number of slots */
     struct call *call; /* NULL once the call has ended or was abandoned */
-    struct slot_use use;
     struct timer *deadline;
     int64_t started_at_us;
     size_t sent_bytes; /* of the request */
     size_t credit_bytes;
     bool run_sent;
+    bool timed_out;
+    bool asleep;
     struct slot *next; /* among the free */
 };
 
 struct channel {
     struct loop *loop;
     struct container *container;
+    const struct spec *spec;
     const struct channel_events *events;
     void *context;
     struct timer *hello_deadline; /* NULL once the guest has spoken */
@@ -101,7 +103,7 @@ static void end_call(struct slot *slot, const struct error *loss)
     slot->call = NULL;
     call->slot = NULL;
     call->outcome.run_us = clock_now_us() - slot->started_at_us;
-    call->outcome.timed_out = slot->use.timed_out;
+    call->outcome.timed_out = slot->timed_out;
     call->events->ended(call, loss);
 }
 
@@ -110,7 +112,20 @@ static void cut_short(struct slot *slot, const struct error *reason)
 {
     if (slot->call)
         slot->call->outcome.exit = (struct frame_exit){.flags = EXIT_UNKNOWN};
-    end_call(slot, slot->use.timed_out ? NULL : reason);
+    end_call(slot, slot->timed_out ? NULL : reason);
+}
+
+static void spoil(struct channel *channel)
+{
+    channel->events->spoiled(channel->context);
+}
+
+static void set_asleep(struct slot *slot, bool asleep)
+{
+    if (slot->asleep == asleep)
+        return;
+    slot->asleep = asleep;
+    slot->channel->events->dozed(slot->channel->context, asleep);
 }
 
 static void vacate(struct slot *slot, enum slot_state state)
@@ -121,7 +136,8 @@ static void vacate(struct slot *slot, enum slot_state state)
     slot->state = state;
     if (state == SLOT_FREE)
         LL_PREPEND(channel->free_slots, slot);
-    channel->events->vacated(channel->context, &slot->use);
+    set_asleep(slot, false);
+    channel->events->vacated(channel->context);
 }
 
 static void on_deadline(void *context)
@@ -129,17 +145,21 @@ static void on_deadline(void *context)
     struct slot *slot = context;
 
     if (slot->state == SLOT_RUNNING) {
-        slot->use.timed_out = true;
+        slot->timed_out = true;
         cancel(slot);
+
+        /* Nothing wipes a warm sandbox, and what the call leaves there may be half written. */
+        if (slot->channel->spec->mode == MODE_WARM)
+            spoil(slot->channel);
         return;
     }
     log_warning("container %.12s does not answer, and takes no more calls", slot->channel->container->id);
     cut_short(slot, NULL);
-    slot->use.spoiled = true;
+    spoil(slot->channel);
     vacate(slot, SLOT_STUCK);
 }
 
-void channel_place(struct channel *channel, struct call *call, int64_t now_us)
+void channel_place(struct channel *channel, struct call *call)
 {
     struct slot *slot = channel->free_slots;
     uint32_t index = (uint32_t)(slot - channel->slots);
@@ -151,9 +171,7 @@ void channel_place(struct channel *channel, struct call *call, int64_t now_us)
         .state = SLOT_HELD,
         .id = last_id + channel->slot_count,
         .call = call,
-        .use.placed_at_us = now_us,
         .deadline = slot->deadline ? slot->deadline : timer_new(channel->loop, on_deadline, slot),
-        .started_at_us = now_us,
         .credit_bytes = FRAME_WINDOW_BYTES,
     };
     call->slot = slot;
@@ -211,15 +229,19 @@ static bool receive_while_running(struct slot *slot, struct frame frame, struct 
 
     if (frame.type == FRAME_CREDIT)
         return receive_credit(slot, frame, err);
+    if (frame.type == FRAME_ASLEEP) {
+        set_asleep(slot, slice_equal(frame.payload, SLICE("\1")));
+        return true;
+    }
     if (call && !outcome_absorb(&call->outcome, frame, &call->run, err))
         return false;
     if (frame.type != FRAME_EXIT)
         return true;
     if (call) {
         /* A program that ended by itself while CANCEL was on its way was in time. */
-        slot->use.timed_out &= (call->outcome.exit.flags & (EXIT_CANCELLED | EXIT_UNKNOWN)) != 0;
-        slot->use.cpu_us = call->outcome.exit.cpu_us;
-        slot->use.spoiled = outcome_blames_sandbox(&call->outcome);
+        slot->timed_out &= (call->outcome.exit.flags & (EXIT_CANCELLED | EXIT_UNKNOWN)) != 0;
+        if (outcome_blames_sandbox(&call->outcome))
+            spoil(slot->channel);
     }
     enter(slot, SLOT_TIDYING, TIDY_PATIENCE_MS);
     end_call(slot, NULL);
@@ -235,7 +257,7 @@ static bool receive_while_tidying(struct slot *slot, struct frame frame, struct 
     if (frame.type == FRAME_RETIRE) {
         log_info("container %.12s is retired: %.*s", slot->channel->container->id,
                  SLICE_BRIEF(frame.payload));
-        slot->use.spoiled = true;
+        spoil(slot->channel);
     }
     vacate(slot, SLOT_FREE);
     return true;
@@ -333,6 +355,7 @@ struct channel *channel_open(struct loop *loop, struct runtime *runtime, const s
     struct channel *channel = mem_alloc(sizeof(*channel) + slot_count * sizeof(struct slot));
 
     channel->loop = loop;
+    channel->spec = spec;
     channel->events = events;
     channel->context = context;
     channel->hello_deadline = timer_new(loop, on_no_hello, channel);

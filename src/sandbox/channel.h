@@ -6,20 +6,18 @@
 
 struct channel;
 
-/* What a call cost the slot that it has left. */
-struct slot_use {
-    int64_t placed_at_us;
-    uint64_t cpu_us;
-    bool timed_out;
-    bool spoiled; /* the guest must get no more calls */
-};
-
 /* The owner may call channel_close() from `failed`, but not from the others. */
 struct channel_events {
     void (*ready)(void *context);
 
     /* Exactly once for each call that was placed, unless the channel fails or is closed first. */
-    void (*vacated)(void *context, const struct slot_use *use);
+    void (*vacated)(void *context);
+
+    /* A call has fallen asleep, or has woken or ended. */
+    void (*dozed)(void *context, bool asleep);
+
+    /* The guest must get no more calls. */
+    void (*spoiled)(void *context);
 
     /* The guest did not start, or died. Kinds are as for a container. The owner must close the channel. */
     void (*failed)(void *context, const struct error *err);
@@ -33,7 +31,7 @@ struct channel *channel_open(struct loop *loop, struct runtime *runtime, const s
                              const char *rule, const struct channel_events *events, void *context);
 
 /* Gives the call a slot, of which there must be a free one, and tells it so. */
-void channel_place(struct channel *channel, struct call *call, int64_t now_us);
+void channel_place(struct channel *channel, struct call *call);
 
 /* Keeps the guest from taking silence for a dead worker. Call it every few seconds at least. */
 void channel_keep_alive(struct channel *channel, int64_t now_us);

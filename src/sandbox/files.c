@@ -7,6 +7,7 @@
 #include <limits.h>
 
 enum {
+    MAX_GLOBS = 1000,
     PLAIN_MODE = 0644,
     EXECUTABLE_MODE = 0755
 };
@@ -111,8 +112,12 @@ bool files_request(struct buf *request, struct slice files, struct error *err)
 bool files_request_outputs(struct buf *request, struct slice globs, struct error *err)
 {
     AUTO_BUF struct buf pattern = {0};
+    size_t count = 0;
 
     for (struct json_entry glob = json_entries(globs); json_next(&glob);) {
+        if (++count > MAX_GLOBS)
+            return error_set(err, ERROR_TOO_LARGE, "`outputs` has more than %d globs: use wider ones",
+                             MAX_GLOBS);
         if (!json_expect(glob.value, JSON_STRING, SLICE("outputs[]"), err))
             return false;
         if (!read_inner_path(&pattern, glob.value, err))
@@ -143,12 +148,24 @@ static bool is_text(const struct output_file *file)
            utf8_is_valid(content);
 }
 
+/* With U+FFFD for their odd bytes two names could be the same, and a reader would drop one file. */
+static void quote_path(struct buf *out, struct slice path)
+{
+    AUTO_BUF struct buf escaped = {0};
+
+    if (!utf8_is_valid(path)) {
+        utf8_append_printable(&escaped, path);
+        path = buf_slice(&escaped);
+    }
+    json_quote(out, path);
+}
+
 void files_describe(struct buf *out, const struct output_file *files)
 {
     buf_append_byte(out, '{');
     for (const struct output_file *file = files; file; file = file->next) {
         json_comma(out);
-        json_quote(out, slice_of(file->path));
+        quote_path(out, slice_of(file->path));
         buf_append_byte(out, ':');
         if (is_text(file)) {
             json_quote(out, buf_slice(&file->content));

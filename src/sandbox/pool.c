@@ -66,10 +66,9 @@ size_t party_shortfall(const struct party *party, int64_t now_us)
         .cores_per_container = (double)spec->nano_cpus / 1e9,
         .slots_per_container = (size_t)spec->calls_per_container,
     };
+    struct demand demand = {party->serving, party->asleep, party->waiting, now_us - party->moved_at_us};
 
-    if (spec->mode == MODE_EPHEMERAL)
-        return party->waiting;
-    return sizing_shortfall(&party->load, &capacity, party->serving, party->waiting, now_us);
+    return spec->mode == MODE_EPHEMERAL ? party->waiting : sizing_shortfall(&capacity, &demand);
 }
 
 static struct call *leave_line(struct party *party, struct ticket *ticket)
@@ -91,16 +90,6 @@ static void refuse_party(struct party *party, const struct error *err)
     party_release_if_unused(party);
 }
 
-void group_refuse(struct group *group, const struct error *err)
-{
-    struct party *party;
-    struct party *next;
-
-    DL_FOREACH_SAFE(group->pool->line, party, next)
-        if (party->group == group && party->serving == 0)
-            refuse_party(party, err);
-}
-
 /* The oldest sandbox with a free slot, so that the youngest are the ones to fall idle; else a spare. */
 static struct sandbox *find_room(struct party *party, int64_t now_us)
 {
@@ -108,7 +97,7 @@ static struct sandbox *find_room(struct party *party, int64_t now_us)
     struct sandbox *sandbox;
 
     DL_FOREACH(party->sandboxes, sandbox)
-        if (sandbox->load.running < (size_t)group->spec->calls_per_container)
+        if (sandbox->running < (size_t)group->spec->calls_per_container)
             return sandbox;
     sandbox = group->spares;
     if (!sandbox || party_shortfall(party, now_us) == 0)
@@ -131,13 +120,19 @@ static void serve(struct party *party, int64_t now_us)
         return;
     }
 
+    if (party->serving == 0 && !party->group->spares && supply_is_broken(party->group, now_us)) {
+        refuse_party(party, &party->group->failure);
+        return;
+    }
+
     /* An engine that is going down may still have containers, but not for long. */
     for (struct sandbox *sandbox;
          party->tickets && runtime->state == RUNTIME_UP && (sandbox = find_room(party, now_us));) {
         struct call *call = leave_line(party, party->tickets);
 
         call->run.flags = party->tickets ? call->run.flags | RUN_BUSY : call->run.flags & ~(uint64_t)RUN_BUSY;
-        sandbox_place(sandbox, call, now_us);
+        party->moved_at_us = now_us;
+        sandbox_place(sandbox, call);
     }
 
     /* Parties take turns at new containers. */
@@ -265,15 +260,12 @@ bool pool_request(struct pool *pool, struct ticket *ticket, struct call *call, c
     struct party *party = party_for(group, tenant, user);
 
     *ticket = (struct ticket){.call = call, .party = party, .issued_at_us = clock_now_us()};
-
-    /* What earlier calls were like says little after a pause. */
-    if (party->load.running == 0 && party->waiting == 0 &&
-        ticket->issued_at_us - group->active_at_us > STALL_US)
-        party->load = (struct load){0};
     group->active_at_us = ticket->issued_at_us;
     DL_APPEND(party->tickets, ticket);
-    if (party->waiting++ == 0)
+    if (party->waiting++ == 0) {
+        party->moved_at_us = ticket->issued_at_us;
         DL_APPEND(pool->line, party);
+    }
     pool_changed(pool);
     return true;
 }
@@ -288,13 +280,18 @@ void pool_withdraw(struct ticket *ticket)
     party_release_if_unused(party);
 }
 
+bool pool_is_engine_down(const struct ticket *ticket)
+{
+    return ticket->party->group->runtime->state == RUNTIME_DOWN;
+}
+
 bool pool_is_stalled(const struct ticket *ticket, int64_t now_us)
 {
     const struct group *group = ticket->party->group;
     bool growing = group->spec->mode != MODE_EPHEMERAL && group->failures == 0 &&
                    now_us - group->started_at_us < STALL_US;
 
-    return group->runtime->state == RUNTIME_DOWN || (now_us - ticket->issued_at_us > STALL_US && !growing);
+    return now_us - ticket->issued_at_us > STALL_US && !growing;
 }
 
 size_t pool_count_engines(const struct pool *pool, enum runtime_state state)

@@ -41,6 +41,8 @@ bool pool_request(struct pool *pool, struct ticket *ticket, struct call *call, c
 /* Takes a call out of line. Harmless if it is not in one. */
 void pool_withdraw(struct ticket *ticket);
 
+bool pool_is_engine_down(const struct ticket *ticket);
+
 /* Whether a call in line has waited long, with no more containers on the way for it. */
 bool pool_is_stalled(const struct ticket *ticket, int64_t now_us);
 

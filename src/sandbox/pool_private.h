@@ -31,7 +31,8 @@ struct sandbox {
     struct channel *channel;
     enum sandbox_state state;
     int64_t assigned_at_us;
-    struct load load;                    /* of its own calls */
+    size_t running;
+    size_t asleep;                       /* of those */
     int64_t since_us;                    /* when it began to start, or was last vacated */
     struct sandbox *prev, *next;         /* among the group's spares, or the party's serving sandboxes */
     struct sandbox *all_prev, *all_next; /* among the pool's */
@@ -44,8 +45,9 @@ struct party {
     size_t waiting;
     struct sandbox *sandboxes; /* those serving, oldest first */
     size_t serving;
-    size_t owned; /* serving or retiring */
-    struct load load;
+    size_t owned;              /* serving or retiring */
+    size_t asleep;             /* of the calls in those serving */
+    int64_t moved_at_us;       /* when its line last moved, or began */
     struct party *prev, *next; /* among the pool's parties with calls in line */
     UT_hash_handle hh;
     char key[];
@@ -98,18 +100,19 @@ void pool_changed(struct pool *pool);
 size_t party_shortfall(const struct party *party, int64_t now_us);
 void party_release_if_unused(struct party *party);
 
-/* Refuses the calls in line that have no sandbox to wait for. */
-void group_refuse(struct group *group, const struct error *err);
-
 /* sandbox.c */
 void sandbox_start(struct group *group, int64_t now_us);
 void sandbox_assign(struct sandbox *spare, struct party *party);
-void sandbox_place(struct sandbox *sandbox, struct call *call, int64_t now_us);
+void sandbox_place(struct sandbox *sandbox, struct call *call);
 
 /* Calls that are still there end, with `reason` as their loss. */
 void sandbox_destroy(struct sandbox *sandbox, const struct error *reason);
 
 /* supply.c */
+
+/* Whether starts fail for a lasting reason, and it is too soon to try another. */
+bool supply_is_broken(const struct group *group, int64_t now_us);
+
 void supply_balance(struct pool *pool, int64_t now_us);
 void supply_spares(struct pool *pool, int64_t now_us);
 void supply_expire(struct pool *pool, int64_t now_us);

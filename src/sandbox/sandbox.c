@@ -4,11 +4,6 @@
 #include "base/clock.h"
 #include "base/log.h"
 
-/* A start can fail by bad luck, as when someone removes the container. */
-enum {
-    STARTS_BEFORE_REFUSING = 3
-};
-
 /* Keeps the lists and counts in step with the state. */
 static void become(struct sandbox *sandbox, enum sandbox_state state)
 {
@@ -19,6 +14,7 @@ static void become(struct sandbox *sandbox, enum sandbox_state state)
     if (sandbox->state == SANDBOX_SERVING) {
         DL_DELETE(sandbox->party->sandboxes, sandbox);
         sandbox->party->serving--;
+        sandbox->party->asleep -= sandbox->asleep;
     }
     group->count[sandbox->state]--;
     group->pool->count[sandbox->state]--;
@@ -43,11 +39,10 @@ void sandbox_assign(struct sandbox *spare, struct party *party)
     become(spare, party->group->spec->mode == MODE_EPHEMERAL ? SANDBOX_RETIRING : SANDBOX_SERVING);
 }
 
-void sandbox_place(struct sandbox *sandbox, struct call *call, int64_t now_us)
+void sandbox_place(struct sandbox *sandbox, struct call *call)
 {
-    load_add(&sandbox->load, now_us);
-    load_add(&sandbox->party->load, now_us);
-    channel_place(sandbox->channel, call, now_us);
+    sandbox->running++;
+    channel_place(sandbox->channel, call);
 }
 
 void sandbox_destroy(struct sandbox *sandbox, const struct error *reason)
@@ -57,8 +52,6 @@ void sandbox_destroy(struct sandbox *sandbox, const struct error *reason)
     become(sandbox, SANDBOX_DYING);
     if (party) {
         sandbox->party = NULL;
-        party->load.running -= sandbox->load.running;
-        party->load.placed_at_sum_us -= sandbox->load.placed_at_sum_us;
         party->owned--;
         party_release_if_unused(party);
     }
@@ -91,22 +84,35 @@ static bool gives_way(struct sandbox *sandbox, int64_t now_us)
     return true;
 }
 
-static void on_vacated(void *context, const struct slot_use *use)
+static void on_vacated(void *context)
 {
     struct sandbox *sandbox = context;
     struct group *group = sandbox->group;
-    int64_t now_us = clock_now_us();
 
-    group->active_at_us = sandbox->since_us = now_us;
-    load_remove(&sandbox->load, use->placed_at_us);
-    load_remove(&sandbox->party->load, use->placed_at_us);
-    load_learn(&sandbox->party->load, now_us - use->placed_at_us, use->cpu_us);
-
-    /* What a call that was cut off left in a warm sandbox may be half written. */
-    if (sandbox->state == SANDBOX_SERVING &&
-        (use->spoiled || (use->timed_out && group->spec->mode == MODE_WARM) || gives_way(sandbox, now_us)))
+    group->active_at_us = sandbox->since_us = clock_now_us();
+    sandbox->running--;
+    if (sandbox->state == SANDBOX_SERVING && gives_way(sandbox, sandbox->since_us))
         become(sandbox, SANDBOX_RETIRING);
     pool_changed(group->pool);
+}
+
+static void on_dozed(void *context, bool asleep)
+{
+    struct sandbox *sandbox = context;
+    size_t change = asleep ? 1 : (size_t)-1;
+
+    sandbox->asleep += change;
+    if (sandbox->state == SANDBOX_SERVING)
+        sandbox->party->asleep += change;
+    pool_changed(sandbox->group->pool);
+}
+
+static void on_spoiled(void *context)
+{
+    struct sandbox *sandbox = context;
+
+    become(sandbox, SANDBOX_RETIRING);
+    pool_changed(sandbox->group->pool);
 }
 
 static void note_failed_start(struct sandbox *sandbox, const struct error *err)
@@ -121,8 +127,6 @@ static void note_failed_start(struct sandbox *sandbox, const struct error *err)
         log_error("rule `%s`: %s", group->rule, err->message);
     group->failures += news || group->failures == 0;
     group->failure = *err;
-    if (err->kind == ERROR_IMAGE || group->failures >= STARTS_BEFORE_REFUSING)
-        group_refuse(group, err);
 }
 
 static void on_failed(void *context, const struct error *err)
@@ -154,7 +158,8 @@ static void on_closed(void *context)
 
 void sandbox_start(struct group *group, int64_t now_us)
 {
-    static const struct channel_events events = {on_ready, on_vacated, on_failed, on_closed};
+    static const struct channel_events events = {on_ready,   on_vacated, on_dozed,
+                                                 on_spoiled, on_failed,  on_closed};
     struct pool *pool = group->pool;
     struct sandbox *sandbox = mem_alloc(sizeof(*sandbox));
 

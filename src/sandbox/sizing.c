@@ -1,52 +1,34 @@
 #include "sandbox/sizing.h"
 
+#include "base/clock.h"
+
 #include <math.h>
 
-/* What the broker, the worker and the engine spend on a call, beyond what the guest reports. */
-static const double OVERHEAD_CPU_US = 300;
-
-/* The weight of the newest call in a typical figure. */
-static const double LEARNING_RATE = 0.125;
-
-void load_add(struct load *load, int64_t placed_at_us)
+static size_t divide_up(size_t amount, size_t unit)
 {
-    load->running++;
-    load->placed_at_sum_us += placed_at_us;
+    return (amount + unit - 1) / unit;
 }
 
-void load_remove(struct load *load, int64_t placed_at_us)
+/* Two calls to a core hide the round trips, and quotas must add up to the machine. */
+static size_t useful_containers(const struct capacity *capacity, size_t asleep)
 {
-    load->running--;
-    load->placed_at_sum_us -= placed_at_us;
+    size_t slots = capacity->slots_per_container;
+    size_t for_quotas =
+        capacity->cores_per_container > 0 ? (size_t)ceil(capacity->cores / capacity->cores_per_container) : 0;
+
+    return MAX(divide_up(2 * (size_t)capacity->cores + asleep, slots), for_quotas + asleep / slots);
 }
 
-void load_learn(struct load *load, int64_t wall_us, uint64_t cpu_us)
+size_t sizing_shortfall(const struct capacity *capacity, const struct demand *demand)
 {
-    double weight = load->typical_wall_us > 0 ? LEARNING_RATE : 1;
+    size_t useful = useful_containers(capacity, demand->asleep);
+    size_t needed = divide_up(demand->waiting, capacity->slots_per_container);
 
-    load->typical_wall_us += weight * ((double)wall_us - load->typical_wall_us);
-    load->typical_cpu_us += weight * ((double)cpu_us - load->typical_cpu_us);
-}
+    if (demand->containers < useful)
+        return MIN(useful - demand->containers, needed);
 
-/* The number of calls at once that would keep half the cores busy. Aiming at half makes it stable: on a
- * saturated machine calls take longer in proportion to their number, which then asks for fewer, not more. */
-static double useful_slots(const struct load *load, unsigned cores, int64_t now_us)
-{
-    int64_t mean_age_us = load->running ? now_us - load->placed_at_sum_us / (int64_t)load->running : 0;
-    double wall_us = fmax(load->typical_wall_us, (double)mean_age_us);
+    /* Endless loops must not shut a short call out. One more comes after 1 s, the next after 4, then 9. */
+    int64_t extra = (int64_t)(demand->containers - useful) + 1;
 
-    return cores * wall_us / (2 * (load->typical_cpu_us + OVERHEAD_CPU_US));
-}
-
-size_t sizing_shortfall(const struct load *load, const struct capacity *capacity, size_t containers,
-                        size_t waiting, int64_t now_us)
-{
-    double slots = (double)capacity->slots_per_container;
-
-    /* Two calls to a core hide the round trips, and quotas must add up to the machine. */
-    double useful = ceil(fmax(2.0 * capacity->cores, useful_slots(load, capacity->cores, now_us)) / slots);
-
-    if (capacity->cores_per_container > 0)
-        useful = fmax(useful, ceil(capacity->cores / capacity->cores_per_container));
-    return (size_t)fmin(fmax(useful - (double)containers, 0), ceil((double)waiting / slots));
+    return needed > 0 && demand->blocked_us >= extra * extra * US_PER_SECOND;
 }

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 
 enum {
+    STARTS_BEFORE_REFUSING = 3, /* one can fail by bad luck, as when someone removes the container */
     FIRST_BACKOFF_US = 100 * US_PER_MS,
     LONGEST_BACKOFF_US = 1000 * US_PER_MS,
 
@@ -17,11 +18,21 @@ static size_t starts_at_once(const struct group *group)
     return 2 * (size_t)MAX(group->runtime->cores, 1);
 }
 
+static bool is_backing_off(const struct group *group, int64_t now_us)
+{
+    return now_us - group->failed_at_us <
+           MIN((int64_t)FIRST_BACKOFF_US * MAX(group->failures, 1), LONGEST_BACKOFF_US);
+}
+
+bool supply_is_broken(const struct group *group, int64_t now_us)
+{
+    return group->failures >= (group->failure.kind == ERROR_IMAGE ? 1 : STARTS_BEFORE_REFUSING) &&
+           group->runtime->state == RUNTIME_UP && is_backing_off(group, now_us);
+}
+
 static bool may_start(const struct group *group, int64_t now_us)
 {
-    int64_t backoff_us = MIN((int64_t)FIRST_BACKOFF_US * MAX(group->failures, 1), LONGEST_BACKOFF_US);
-
-    return group->runtime->state == RUNTIME_UP && now_us - group->failed_at_us >= backoff_us &&
+    return group->runtime->state == RUNTIME_UP && !is_backing_off(group, now_us) &&
            group->count[SANDBOX_STARTING] < (group->failures > 0 ? 1 : starts_at_once(group));
 }
 
@@ -37,8 +48,7 @@ static bool has_room(const struct group *group)
 
 static bool is_idle(const struct sandbox *sandbox)
 {
-    return (sandbox->state == SANDBOX_SPARE || sandbox->state == SANDBOX_SERVING) &&
-           sandbox->load.running == 0;
+    return (sandbox->state == SANDBOX_SPARE || sandbox->state == SANDBOX_SERVING) && sandbox->running == 0;
 }
 
 /* Spares go first, since they hold nothing of anyone's; then the one idle for longest. */
@@ -74,7 +84,7 @@ static void make_room(struct party *party, size_t wanted, int64_t now_us)
 
     if (victim)
         sandbox_destroy(victim, NULL);
-    else if (party->owned == 0 && now_us - party->tickets->issued_at_us > FAIRNESS_US)
+    else if (starving && now_us - party->moved_at_us > FAIRNESS_US)
         *(within ? &group->wants_room : &pool->wants_room) = true;
 }
 
@@ -97,7 +107,7 @@ void supply_balance(struct pool *pool, int64_t now_us)
 
     if (pool->count[SANDBOX_RETIRING] > 0)
         DL_FOREACH2(pool->sandboxes, sandbox, all_next)
-            if (sandbox->state == SANDBOX_RETIRING && sandbox->load.running == 0)
+            if (sandbox->state == SANDBOX_RETIRING && sandbox->running == 0)
                 sandbox_destroy(sandbox, NULL);
 
     pool->wants_room = false;

@@ -38,6 +38,8 @@ enum frame_type {
     /* To the worker */
     FRAME_HELLO,  /* call 0; the guest is set up */
     FRAME_CREDIT, /* a uint32_t: this many bytes of the call's frames, headers included, were dealt with */
+    FRAME_ASLEEP, /* a byte: 1 if none of the call's threads wanted a CPU when last seen, 0 when one does
+                     again */
     FRAME_STDOUT, /* a uint64_t offset, then bytes. Offsets rise, and jump over what was dropped */
     FRAME_STDERR, /* likewise */
     FRAME_FAULT,  /* a uint32_t enum error_kind, then a sentence: why the call could not be done as asked */

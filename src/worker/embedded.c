@@ -28,8 +28,7 @@ struct embedded {
     char *worker_name;
     struct request *unread;
     struct request *with_news;
-    size_t allowance;
-    size_t allowed_bytes;
+    struct allowance allowed;
     struct deferred turn;
     bool announced;
     bool client_closed;
@@ -72,12 +71,12 @@ static void take_turn(void *context)
     }
     while (embedded->with_news)
         tell_news(embedded, embedded->with_news);
-    while (embedded->unread && embedded->allowance > 0 && embedded->allowed_bytes > 0) {
+    while (embedded->unread && embedded->allowed.calls > 0 && embedded->allowed.bytes > 0) {
         struct request *request = embedded->unread;
 
         DL_DELETE(embedded->unread, request);
-        embedded->allowance--;
-        embedded->allowed_bytes -= MIN(embedded->allowed_bytes, request->delivery.envelope.size);
+        embedded->allowed.calls--;
+        embedded->allowed.bytes -= MIN(embedded->allowed.bytes, request->delivery.envelope.size);
         queue->events->taken(queue->context, &request->delivery);
     }
     if (embedded->queue_closed)
@@ -96,13 +95,12 @@ static struct request *post_news(struct delivery *delivery, enum news news)
     return request;
 }
 
-static void allow(struct queue *queue, size_t calls, size_t bytes)
+static void allow(struct queue *queue, struct allowance allowance)
 {
     struct embedded *embedded = CONTAINER_OF(queue, struct embedded, queue);
 
-    embedded->allowance = calls;
-    embedded->allowed_bytes = bytes;
-    if (calls > 0 && embedded->unread)
+    embedded->allowed = allowance;
+    if (allowance.calls > 0 && embedded->unread)
         loop_defer(embedded->loop, &embedded->turn);
 }
 
@@ -116,7 +114,7 @@ static void settle(struct delivery *delivery, const struct reply *reply)
     buf_append(&post_news(delivery, NEWS_SETTLED)->result, reply->result);
 }
 
-static void hand_back(struct delivery *delivery, UNUSED unsigned attempts)
+static void hand_back(struct delivery *delivery, UNUSED struct slice job_id, UNUSED unsigned attempts)
 {
     post_news(delivery, NEWS_HANDED_BACK);
 }
@@ -125,7 +123,7 @@ static void close_queue(struct queue *queue)
 {
     struct embedded *embedded = CONTAINER_OF(queue, struct embedded, queue);
 
-    embedded->allowance = 0;
+    embedded->allowed.calls = 0;
     embedded->queue_closed = true;
     loop_defer(embedded->loop, &embedded->turn);
 }

@@ -73,7 +73,7 @@ void job_hand_back(struct job *job)
 {
     leave_pool(job);
     lanes_move(job, JOB_DELIVERING);
-    job->delivery->queue->ops->hand_back(job->delivery, job->attempts);
+    job->delivery->queue->ops->hand_back(job->delivery, job->id, job->attempts);
 }
 
 static bool has_attempts_left(const struct job *job, const char *last_death, struct error *err)
@@ -92,6 +92,16 @@ static bool is_in_time(const struct job *job, struct error *err)
 {
     return job->envelope.expires_at_us == 0 || clock_wall_us() <= job->envelope.expires_at_us ||
            error_set(err, ERROR_EXPIRED, "`expires_at` passed before the call could start");
+}
+
+bool job_expire(struct job *job)
+{
+    struct error err;
+
+    if (is_in_time(job, &err))
+        return false;
+    fail(job, &err);
+    return true;
 }
 
 static void line_up(struct job *job)
@@ -114,12 +124,9 @@ static void on_placed(struct call *call)
 {
     struct job *job = CONTAINER_OF(call, struct job, call);
     unsigned attempt = job->attempts + 1;
-    struct error err;
 
-    if (!is_in_time(job, &err)) {
-        fail(job, &err);
+    if (job_expire(job))
         return;
-    }
 
     /* A first run with attempts to spare starts while its record is on the way. A last one must be on record
      * first; so must any job that has come back, or one that kills its worker at once would never run out. */
@@ -242,7 +249,8 @@ void job_take(struct source *source, struct delivery *delivery)
     job->attempts = delivery->attempts;
     source->held++;
     source->taken_at_us = clock_now_us();
-    job->enqueued_at_us = source->taken_at_us - waited_us;
+    job->taken_at_us = source->taken_at_us;
+    job->enqueued_at_us = job->taken_at_us - waited_us;
     delivery->owner = job;
 
     if (plan(job, &err))

@@ -1,9 +1,16 @@
 /* Which job goes next. Each rule has a lane, so that a full or broken one holds up only its own jobs. */
 #include "worker/worker_private.h"
 
-/* The tickets that a stalled lane keeps: enough to take up any sandbox that comes. */
+#include "base/clock.h"
+
 enum {
-    STALLED_TICKETS = 8
+    /* The tickets that a stalled lane keeps: enough to take up any sandbox that comes. */
+    STALLED_TICKETS = 8,
+
+    /* Jobs that wait aside are kept from other workers. So after a while they are handed back, and then the
+     * others have some seconds to take them before this worker does again. */
+    ASIDE_US = 1000 * US_PER_MS,
+    SHARING_US = 5000 * US_PER_MS,
 };
 
 static bool is_waiting(enum job_state state)
@@ -108,20 +115,74 @@ void lanes_admit(struct worker *worker)
     }
 }
 
+static void expire_all(struct job *jobs)
+{
+    struct job *job;
+    struct job *next;
+
+    DL_FOREACH_SAFE(jobs, job, next)
+        job_expire(job);
+}
+
+static void withdraw_tickets(struct worker *worker, struct lane *lane)
+{
+    while (lane->ticketed && lane->count[JOB_TICKETED] > ticket_limit(worker, lane)) {
+        struct job *youngest = lane->ticketed->prev;
+
+        pool_withdraw(&youngest->ticket);
+        lanes_move(youngest, JOB_LINED_UP);
+    }
+}
+
+static void share(struct worker *worker, struct job *jobs, size_t kept, int64_t taken_before_us,
+                  int64_t now_us)
+{
+    struct job *job;
+    struct job *next;
+    size_t place = 0;
+
+    DL_FOREACH_SAFE(jobs, job, next) {
+        if (place++ < kept || job->taken_at_us > taken_before_us || !job->delivery->queue->shares)
+            continue;
+        if (!lanes_are_sharing(worker, now_us)) {
+            worker->sharing_lane = job->lane;
+            worker->sharing_since_us = now_us;
+        }
+        job_hand_back(job);
+    }
+}
+
+bool lanes_are_sharing(const struct worker *worker, int64_t now_us)
+{
+    const struct lane *lane = worker->sharing_lane;
+
+    return lane && now_us - worker->sharing_since_us < SHARING_US &&
+           (lane->engine_down || lane->count[JOB_LINED_UP] > (size_t)worker->config->concurrency / 2);
+}
+
+static void review(struct worker *worker, struct lane *lane, int64_t now_us)
+{
+    expire_all(lane->lined_up);
+    expire_all(lane->ticketed);
+    lane->engine_down = lane->ticketed && pool_is_engine_down(&lane->ticketed->ticket);
+    lane->stalled = worker->lane_count > 1 && lane->ticketed &&
+                    (lane->engine_down || pool_is_stalled(&lane->ticketed->ticket, now_us));
+    withdraw_tickets(worker, lane);
+    if (lane->engine_down) {
+        share(worker, lane->lined_up, 0, now_us, now_us);
+        share(worker, lane->ticketed, 0, now_us, now_us);
+    } else {
+        share(worker, lane->lined_up, (size_t)worker->config->concurrency, now_us - ASIDE_US, now_us);
+    }
+}
+
 void lanes_review(struct worker *worker, int64_t now_us)
 {
     struct lane *lane;
+    struct lane *next;
 
-    DL_FOREACH(worker->active_lanes, lane) {
-        lane->stalled =
-            worker->lane_count > 1 && lane->ticketed && pool_is_stalled(&lane->ticketed->ticket, now_us);
-        while (lane->ticketed && lane->count[JOB_TICKETED] > ticket_limit(worker, lane)) {
-            struct job *youngest = lane->ticketed->prev;
-
-            pool_withdraw(&youngest->ticket);
-            lanes_move(youngest, JOB_LINED_UP);
-        }
-    }
+    DL_FOREACH_SAFE(worker->active_lanes, lane, next)
+        review(worker, lane, now_us);
 }
 
 void lanes_hand_back(struct worker *worker)

@@ -107,6 +107,14 @@ static void on_change(void *context)
     worker_changed(context);
 }
 
+static void on_engines_changed(void *context)
+{
+    struct worker *worker = context;
+
+    worker->sharing_lane = NULL;
+    worker_changed(worker);
+}
+
 static void on_tick(void *context)
 {
     lanes_review(context, clock_now_us());
@@ -188,7 +196,7 @@ struct worker *worker_new(struct net *net, const struct config *config, const ch
         .worker = name,
         .max_containers = (size_t)config->max_containers,
         .resident = role == WORKER_SERVICE,
-        .engines_changed = on_change,
+        .engines_changed = on_engines_changed,
         .closed = on_pool_closed,
         .context = worker,
     };

@@ -36,7 +36,8 @@ struct job {
     const struct tool *tool;
     struct call call;
     struct ticket ticket;
-    unsigned attempts;       /* runs begun, here or elsewhere */
+    unsigned attempts; /* runs begun, here or elsewhere */
+    int64_t taken_at_us;
     int64_t enqueued_at_us;  /* on this machine's steady clock */
     int64_t queue_us;        /* from then until its last start */
     struct job *prev, *next; /* among the lane's jobs in the same state */
@@ -49,7 +50,8 @@ struct lane {
     struct job *ticketed;
     size_t count[JOB_STATE_COUNT];
     size_t lined_up_bytes;
-    bool stalled;             /* its sandboxes cannot keep up, or cannot be had */
+    bool stalled;             /* its sandboxes cannot keep up */
+    bool engine_down;         /* when it last had a ticket */
     struct lane *prev, *next; /* among the worker's lanes that have jobs lined up or ticketed */
 };
 
@@ -86,7 +88,9 @@ struct worker {
     size_t lane_count;
     struct lane *active_lanes;
     size_t count[JOB_STATE_COUNT];
-    size_t waiting_bytes; /* of the envelopes lined up or ticketed */
+    size_t waiting_bytes;      /* of the envelopes lined up or ticketed */
+    struct lane *sharing_lane; /* the last to hand back jobs that it could not get to */
+    int64_t sharing_since_us;
 
     struct deferred advance;
     struct timer *tick;
@@ -113,6 +117,9 @@ void lanes_admit(struct worker *worker);
 void lanes_review(struct worker *worker, int64_t now_us);
 void lanes_hand_back(struct worker *worker);
 
+/* Whether jobs that were handed back should be left to other workers for now. */
+bool lanes_are_sharing(const struct worker *worker, int64_t now_us);
+
 /* What waits in lanes that are full or stalled, and so need not keep other rules' jobs in the queue. */
 void lanes_measure_aside(const struct worker *worker, size_t *jobs, size_t *bytes);
 
@@ -120,5 +127,9 @@ void lanes_measure_aside(const struct worker *worker, size_t *jobs, size_t *byte
 void job_take(struct source *source, struct delivery *delivery);
 void job_admit(struct job *job);
 void job_begun(struct job *job);
+
+/* Answers a job that has not started, if its time has passed. */
+bool job_expire(struct job *job);
+
 void job_hand_back(struct job *job);
 void job_released(struct job *job);

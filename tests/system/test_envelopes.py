@@ -40,6 +40,7 @@ REFUSALS = [
     (shell("true", files={"f": {"base64": "QUJD-_"}}), "bad_envelope", "standard alphabet"),
     (shell("true", files={"f": {"base64": "QUJ"}}), "bad_envelope", "padding"),
     (shell("true", files={"f": {"base64": "", "mode": "4755"}}), "bad_envelope", "`mode`"),
+    (shell("true", outputs=["*"] * 1001), "too_large", "1000 globs"),
     (shell("true", outputs=["../*"]), "bad_envelope", "`..`"),
 ]
 

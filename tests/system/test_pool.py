@@ -1,5 +1,8 @@
 """Which container a call gets, and how many there are."""
 
+import datetime
+import os
+
 from harness import BUSYBOX_IMAGE, shell, wait_for
 
 
@@ -101,7 +104,7 @@ def test_a_timeout_retires_a_warm_container_once_its_other_calls_end(worker, cli
     timed_out = client.shell("trap '' TERM; sleep 100", timeout_seconds=0.2)
     assert timed_out.kind == "timeout"
     retired = timed_out.metadata["container_id"]
-    wait_for(lambda: container(client.shell("true")) != retired)
+    assert container(client.shell("true")) != retired
     (tmp_path / "gate/go").touch()
     assert container(client.result(neighbour)) == retired
     wait_for(lambda: not engine.inspect(retired))
@@ -172,3 +175,41 @@ def test_a_call_that_its_container_cannot_start_goes_to_another(worker, client, 
     result = client.shell("true")
     assert container(result) != crowded
     assert result.metadata["attempt"] == 2
+
+
+def test_a_warm_container_is_retired_while_the_late_call_is_still_dying(worker, client, tmp_path):
+    options, _ = gated(tmp_path / "gate")
+    worker(options=options | {"mode": "warm"})
+    late = client.send_shell("trap 'touch /gate/term' TERM; while :; do sleep 0.1; done", timeout_seconds=0.2)
+    wait_for((tmp_path / "gate/term").exists)
+    assert container(client.shell("true")) != client.result(late).metadata["container_id"]
+
+
+def test_calls_that_need_cpu_wait_for_it_outside_the_containers(worker, client):
+    cores = len(os.sched_getaffinity(0))
+    worker()
+    burn = shell(["python", "-c", "import time\nwhile time.process_time() < 0.1: pass"])
+    results = client.results(client.send_many([burn] * 16 * cores), timeout=120)
+    assert len({container(result) for result in results}) <= 6 * cores
+
+
+def test_endless_loops_do_not_shut_out_a_short_call(worker, client):
+    worker({"drain_seconds": 0}, options={"nano_cpus": 0})
+    loops = client.send_many([shell("while :; do :; done")] * 2 * len(os.sched_getaffinity(0)))
+    assert client.shell("echo in").stdout == "in\n"
+    assert not any(client.replies(job) for job in loops)
+
+
+def test_a_rule_with_no_image_fails_its_backlog_and_lets_others_by(worker, client):
+    broken = {"name": "docker", "options": {"image": "absent:1", "pull_policy": "never"}}
+    worker({"policy": {"rules": {"shell": broken, "ping": "docker"}}})
+    doomed = client.send_many([shell("true")] * 5000)
+    assert client.call({"tool": "ping"})["success"]
+    assert {result.kind for result in client.results(doomed)} == {"image"}
+
+
+def test_a_waiting_job_is_answered_when_it_expires(worker, client):
+    worker({"drain_seconds": 0, "policy": {"rules": {"*": {"name": "local", "concurrency": 1}}}})
+    client.send_shell("sleep 100")
+    soon = datetime.datetime.now(datetime.timezone.utc) + datetime.timedelta(seconds=1)
+    assert client.shell("true", expires_at=soon.isoformat()).kind == "expired"

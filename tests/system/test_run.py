@@ -1,10 +1,11 @@
 """`toolq run`: one call, with no broker."""
 
 import json
+import subprocess
 
 import pytest
 
-from harness import PYTHON_IMAGE
+from harness import BINARY, PYTHON_IMAGE
 
 
 @pytest.fixture
@@ -49,3 +50,13 @@ def test_wrong_usage(toolq, arguments):
     done = toolq(*arguments)
     assert (done.returncode, done.stdout) == (2, "")
     assert done.stderr
+
+
+def test_a_programs_options_are_its_own(run):
+    assert run("ls", "-d", "/usr").stdout == "/usr\n"
+
+
+def test_closed_standard_descriptors_are_harmless(tmp_path):
+    (tmp_path / "local.json").write_text('{"policy": {"rules": {"*": "local"}}}')
+    command = f"'{BINARY}' run -c local.json -- echo hi <&- 2>&-"
+    assert subprocess.check_output(command, shell=True, cwd=tmp_path) == b"hi\n"

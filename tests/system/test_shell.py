@@ -104,6 +104,9 @@ def test_files_go_in_and_come_out(start, client):
     }
     assert client.shell("ls -A", outputs=["*"])["result"]["files"] == {}
 
+    odd = client.shell(r"touch $(printf 'a\377 a\376')", outputs=["*"])
+    assert sorted(odd["result"]["files"]) == [r"a\xfe", r"a\xff"]
+
     many = {f"d{i % 10}/f{i}": str(i) for i in range(1000)}
     assert client.shell("true", files=many, outputs=["**/f*"])["result"]["files"] == many
 
