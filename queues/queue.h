@@ -23,7 +23,10 @@ struct delivery {
     int64_t enqueued_wall_us; /* no earlier than the request was sent; 0 if unknown */
     unsigned attempts;        /* runs begun before this delivery */
     bool redelivered;         /* someone has held it before */
-    void *owner;              /* for the taker's use */
+
+    /* The taker's to set. */
+    void *owner;
+    bool unhurried; /* the next operation may wait a few milliseconds, to share a trip to the broker */
 };
 
 /* Borrowed for the call that takes it. */

@@ -8,6 +8,7 @@
 
 enum {
     BATCH_BYTES = 1024 * 1024,
+    LINGER_MS = 4,
     RETRY_MS = 500,
     COMPLAINT_INTERVAL_SECONDS = 10,
 };
@@ -35,13 +36,24 @@ static bool carries_envelope(enum verb verb)
     return verb == VERB_BURY || verb == VERB_REQUEUE;
 }
 
+static void hurry(void *context)
+{
+    struct redis_queue *queue = context;
+
+    queue->commit.hurried = true;
+    loop_defer(queue->loop, &queue->commit.flush);
+}
+
 static void make_due(struct hold *hold)
 {
     struct redis_queue *queue = redis_queue_of(hold->delivery.queue);
 
     if (!hold->prev)
         DL_APPEND(queue->commit.due, hold);
-    loop_defer(queue->loop, &queue->commit.flush);
+    if (!hold->delivery.unhurried)
+        hurry(queue);
+    else if (!timer_is_set(queue->commit.linger))
+        timer_start(queue->commit.linger, LINGER_MS);
 }
 
 void commit_forget_hold(struct redis_queue *queue, struct hold *hold)
@@ -224,7 +236,7 @@ static void flush(void *context)
     struct commit *commit = &queue->commit;
     size_t bytes = 0;
 
-    if (!commit->due || commit->batch_size > 0 || !redis_is_up(queue->writer))
+    if (!commit->due || !commit->hurried || commit->batch_size > 0 || !redis_is_up(queue->writer))
         return;
     while (commit->due && commit->batch_size < BATCH_CHANGES && bytes < BATCH_BYTES) {
         struct hold *hold = commit->due;
@@ -234,6 +246,8 @@ static void flush(void *context)
         commit->batch[commit->batch_size++] = (struct change){hold, hold->verb, hold->attempts};
         bytes += hold->reply.result.size + (carries_envelope(hold->verb) ? hold->delivery.envelope.size : 0);
     }
+    commit->hurried = commit->due;
+    timer_stop(commit->linger);
     commit->batch_number++;
     send_batch(queue);
 }
@@ -260,6 +274,7 @@ void commit_init(struct redis_queue *queue)
     struct commit *commit = &queue->commit;
 
     commit->flush = (struct deferred){.run = flush, .context = queue};
+    commit->linger = timer_new(queue->loop, hurry, queue);
     commit->retry = timer_new(queue->loop, renew, queue);
     commit->renew = timer_new(queue->loop, renew, queue);
     timer_repeat(commit->renew, (uint64_t)MAX(queue->lease_ms / 3, 1));
@@ -268,6 +283,7 @@ void commit_init(struct redis_queue *queue)
 void commit_free(struct redis_queue *queue)
 {
     loop_cancel(queue->loop, &queue->commit.flush);
+    timer_free(queue->commit.linger);
     timer_free(queue->commit.retry);
     timer_free(queue->commit.renew);
 }

@@ -57,7 +57,9 @@ struct commit {
     struct change batch[BATCH_CHANGES];
     size_t batch_size; /* 0 if no batch awaits its answer */
     int64_t batch_number;
+    bool hurried; /* what is due must go as soon as it can */
     struct deferred flush;
+    struct timer *linger;
     struct timer *renew;
     struct timer *retry;
     int64_t complained_us;

@@ -20,7 +20,7 @@ enum {
 /* The worker is told when a call sleeps, for then there is room for another. Long calls are seen less often.
  */
 enum {
-    FIRST_LOOK_US = 4000,
+    FIRST_LOOK_US = 10000,
     LONGEST_LOOK_US = 1000000
 };
 

@@ -72,16 +72,18 @@ bool tree_is_asleep(void)
 {
     AUTO_BUF struct buf ids = {0};
     AUTO_BUF struct buf stats = {0};
+    bool any_sleeps = false;
     pid_t pid;
 
     list_children(getpid(), &ids);
     for (size_t at = 0; (pid = next_id(&ids, &at)) > 0; buf_clear(&stats)) {
         read_threads(pid, "stat", &stats);
-        if (strstr(buf_text(&stats), ") R "))
+        if (strstr(buf_text(&stats), ") R ") || strstr(buf_text(&stats), ") D "))
             return false;
+        any_sleeps |= !strstr(buf_text(&stats), ") Z ");
         list_children(pid, &ids);
     }
-    return true;
+    return any_sleeps;
 }
 
 void tree_terminate(void)

@@ -25,7 +25,8 @@ struct tree {
 /* Collects the processes that have ended, and returns whether any are left. */
 bool tree_reap(struct tree *tree);
 
-/* Whether no descendant has a thread that is running, or waiting for a CPU. */
+/* Whether there are descendants, and none has a thread that is running, or waiting for a CPU or the kernel.
+ */
 bool tree_is_asleep(void);
 
 /* Asks every descendant to end, those that are stopped too. */

@@ -7,6 +7,10 @@
 
 #include <inttypes.h>
 
+enum {
+    CROWD = 8
+};
+
 static struct result_facts facts_of(const struct job *job)
 {
     const struct rule *target = job->route.target;
@@ -29,6 +33,12 @@ static struct result_facts facts_of(const struct job *job)
         .cpu_us = outcome->exit.cpu_us,
         .peak_memory_bytes = outcome->exit.peak_memory_bytes,
     };
+}
+
+/* With this many jobs waiting for sandboxes, the time that counts is the CPU's, not any one job's. */
+static bool is_crowded(const struct job *job)
+{
+    return job->lane && job->lane->count[JOB_TICKETED] >= CROWD;
 }
 
 static void leave_pool(struct job *job)
@@ -61,6 +71,7 @@ static void settle(struct job *job, struct result result)
 
     leave_pool(job);
     lanes_move(job, JOB_DELIVERING);
+    job->delivery->unhurried = is_crowded(job);
     job->delivery->queue->ops->settle(job->delivery, &reply);
 }
 
@@ -134,6 +145,7 @@ static void on_placed(struct call *call)
         start(job);
     else
         lanes_move(job, JOB_BEGINNING);
+    job->delivery->unhurried = job->state == JOB_RUNNING && is_crowded(job);
     job->delivery->queue->ops->begin(job->delivery, attempt);
 }
 
