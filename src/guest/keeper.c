@@ -4,6 +4,7 @@
 #include "guest/capture.h"
 #include "guest/collect.h"
 #include "guest/fs.h"
+#include "guest/meter.h"
 #include "guest/request.h"
 #include "guest/tree.h"
 #include "guest/wipe.h"
@@ -37,6 +38,7 @@ struct call {
     uint32_t owed; /* credit */
     struct frame_run run;
     struct tree tree;
+    struct meter meter;
     uint64_t earlier_oom_kills;
     int64_t kill_us; /* when its grace ends, if it is cancelled */
     int64_t started_us;
@@ -73,6 +75,7 @@ static bool launch(struct keeper *keeper, struct error *err)
     command.stdio[STDERR_FILENO] = err_fd;
     call->started_us = clock_now_us();
     call->look_us = call->started_us + FIRST_LOOK_US;
+    call->meter = meter_start(call->run.max_cpu_us);
     call->earlier_oom_kills = oom_kills(&guest->oom);
     return spawn(&command, &call->tree.main, err);
 }
@@ -167,6 +170,8 @@ static struct frame_exit describe_exit(const struct keeper *keeper)
         result.flags |= EXIT_NOT_STARTED;
     else if (call->tree.main != 0)
         result.flags |= EXIT_UNKNOWN;
+    if (call->meter.exceeded || (call->run.max_cpu_us > 0 && result.cpu_us > call->run.max_cpu_us))
+        result.flags |= EXIT_CPU_LIMIT;
     if (result.code != 0 && oom_kills(&keeper->guest->oom) > call->earlier_oom_kills)
         result.flags |= EXIT_OOM;
     return result;
@@ -263,7 +268,8 @@ static void await_events(struct keeper *keeper)
     struct call *call = &keeper->call;
     bool congested = link_is_congested(link);
     bool blocked = link->output.size > 0 && keeper->flush_us == NEVER;
-    int64_t due_us = call->state == CALL_RUNNING ? MIN(call->kill_us, call->look_us) : NEVER;
+    int64_t due_us =
+        call->state == CALL_RUNNING ? MIN(MIN(call->kill_us, call->look_us), call->meter.check_us) : NEVER;
     int64_t silence_us = link_check_silence(link);
     struct pollfd fds[] = {
         {link->input_fd, POLLIN, 0},
@@ -282,7 +288,8 @@ static void await_events(struct keeper *keeper)
     }
     capture_poll(&keeper->out, fds[2].revents);
     capture_poll(&keeper->err, fds[3].revents);
-    if (call->state == CALL_RUNNING && clock_now_us() >= call->kill_us)
+    if (call->state == CALL_RUNNING &&
+        (clock_now_us() >= call->kill_us || meter_check(&call->meter, &call->tree)))
         call->state = CALL_OVER;
     if (call->state == CALL_RUNNING)
         look_for_sleep(keeper);

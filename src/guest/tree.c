@@ -86,6 +86,46 @@ bool tree_is_asleep(void)
     return any_sleeps;
 }
 
+/* Parents come before their children. */
+static void list_descendants(struct buf *ids)
+{
+    pid_t pid;
+
+    list_children(getpid(), ids);
+    for (size_t at = 0; (pid = next_id(ids, &at)) > 0;)
+        list_children(pid, ids);
+}
+
+/* A process's own time and that of the children it has reaped, which are fields 14 to 17 of its stat. */
+static uint64_t cpu_ticks(pid_t pid)
+{
+    AUTO_BUF struct buf stat = {0};
+    char path[64];
+    uint64_t ticks = 0;
+
+    snprintf(path, sizeof(path), "/proc/%d/stat", pid);
+    fs_read_file(path, &stat);
+
+    const char *at = strrchr(buf_text(&stat), ')');
+
+    for (int field = 3; at && field <= 17 && (at = strchr(at + 1, ' ')); field++)
+        ticks += field >= 14 ? strtoull(at, NULL, 10) : 0;
+    return ticks;
+}
+
+/* Parents are read first, so a child that is reaped meanwhile is missed for now, and never counted twice. */
+uint64_t tree_cpu_us(const struct tree *tree)
+{
+    AUTO_BUF struct buf ids = {0};
+    uint64_t ticks = 0;
+    pid_t pid;
+
+    list_descendants(&ids);
+    for (size_t at = 0; (pid = next_id(&ids, &at)) > 0;)
+        ticks += cpu_ticks(pid);
+    return tree->cpu_us + ticks * US_PER_SECOND / (uint64_t)sysconf(_SC_CLK_TCK);
+}
+
 void tree_terminate(void)
 {
     AUTO_BUF struct buf ids = {0};
@@ -98,9 +138,7 @@ void tree_terminate(void)
     }
 
     /* List them all first: the children of a process that has ended move to a list already read. */
-    list_children(getpid(), &ids);
-    for (size_t at = 0; (pid = next_id(&ids, &at)) > 0;)
-        list_children(pid, &ids);
+    list_descendants(&ids);
     for (size_t at = 0; (pid = next_id(&ids, &at)) > 0;) {
         kill(pid, SIGTERM);
         kill(pid, SIGCONT);

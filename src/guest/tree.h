@@ -29,6 +29,9 @@ bool tree_reap(struct tree *tree);
  */
 bool tree_is_asleep(void);
 
+/* The CPU time so far, of the living too. It misses children whose parent told the kernel to discard them. */
+uint64_t tree_cpu_us(const struct tree *tree);
+
 /* Asks every descendant to end, those that are stopped too. */
 void tree_terminate(void);
 

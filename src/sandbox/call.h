@@ -4,6 +4,7 @@
 #include "sandbox/outcome.h"
 
 struct call;
+struct cases;
 struct slot;
 
 struct call_events {
@@ -22,7 +23,8 @@ struct call {
     struct buf request; /* the frames before RUN */
     struct frame_run run;
     double timeout_seconds;
-    bool wants_files; /* the result lists `files`, even if there are none */
+    bool wants_files;    /* the result lists `files`, even if there are none */
+    struct cases *cases; /* NULL for a single run */
 
     struct outcome outcome;
     char container_id[72];

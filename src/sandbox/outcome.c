@@ -104,6 +104,15 @@ bool outcome_absorb(struct outcome *outcome, struct frame frame, const struct fr
                      frame.type);
 }
 
+struct cost outcome_cost(const struct outcome *outcome)
+{
+    /* Far above any true figure, and low enough that sums cannot overflow. */
+    const uint64_t highest = UINT64_C(1) << 48;
+
+    return (struct cost){outcome->run_us, (int64_t)MIN(outcome->exit.cpu_us, highest),
+                         (int64_t)MIN(outcome->exit.peak_memory_bytes, highest)};
+}
+
 bool outcome_blames_sandbox(const struct outcome *outcome)
 {
     return outcome->fault && outcome->fault->kind == ERROR_SANDBOX;

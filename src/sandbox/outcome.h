@@ -2,6 +2,7 @@
 #pragma once
 
 #include "wire/frame.h"
+#include "wire/result.h"
 
 /* A stream's head and tail, side by side. */
 struct output {
@@ -44,6 +45,8 @@ struct outcome {
  * with ERROR_SANDBOX if the frame is of another type, is malformed, or goes past what the guest was told. */
 bool outcome_absorb(struct outcome *outcome, struct frame frame, const struct frame_run *limits,
                     struct error *err);
+
+struct cost outcome_cost(const struct outcome *outcome);
 
 /* Whether the sandbox, through no fault of the call, could not start it. */
 bool outcome_blames_sandbox(const struct outcome *outcome);

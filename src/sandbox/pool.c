@@ -309,5 +309,11 @@ void pool_close(struct pool *pool, const struct error *reason)
     DL_FOREACH2(pool->sandboxes, sandbox, all_next)
         if (sandbox->state != SANDBOX_DYING)
             sandbox_destroy(sandbox, reason);
+    while (pool->line) {
+        struct call *call = pool->line->tickets->call;
+
+        pool_withdraw(pool->line->tickets);
+        call->events->ended(call, reason);
+    }
     pool_changed(pool);
 }

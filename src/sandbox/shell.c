@@ -1,5 +1,6 @@
 /* `shell`: a command, with its input, environment and files. */
 #include "base/json.h"
+#include "sandbox/cases.h"
 #include "sandbox/files.h"
 #include "sandbox/process.h"
 
@@ -24,7 +25,7 @@ static bool request_command(struct buf *request, struct slice command, const str
 static bool prepare(struct call *call, const struct envelope *envelope, const struct spec *spec,
                     struct error *err)
 {
-    struct slice command, input, env, cwd, files, outputs;
+    struct slice command, input, env, cwd, files, outputs, cases;
     const struct json_field fields[] = {
         {"command", JSON_STRING | JSON_ARRAY, &command},
         {"stdin", JSON_STRING, &input},
@@ -32,23 +33,24 @@ static bool prepare(struct call *call, const struct envelope *envelope, const st
         {"cwd", JSON_STRING, &cwd},
         {"files", JSON_OBJECT, &files},
         {"outputs", JSON_ARRAY, &outputs},
+        {"cases", JSON_ARRAY, &cases},
     };
     struct buf *request = &call->request;
 
     if (!json_pick(envelope->arguments, fields, ARRAY_SIZE(fields), JSON_REFUSE_OTHERS, err))
         return false;
     call->wants_files = outputs.size > 0;
-    process_request_stdin(request, input);
     return request_command(request, command, spec, err) &&
            process_request_env(request, envelope, spec, env, err) && files_request_cwd(request, cwd, err) &&
-           files_request(request, files, err) && files_request_outputs(request, outputs, err);
+           files_request(request, files, err) && files_request_outputs(request, outputs, err) &&
+           cases_prepare(call, input, cases, err);
 }
 
 static void conclude(const struct call *call, const struct spec *spec, size_t max_bytes,
                      struct answer *answer)
 {
     if (process_ran_to_its_end(call, spec, &answer->failure) && call->outcome.exit.code != 0)
-        error_set(&answer->failure, ERROR_EXIT, "the command exited with status %u; see `result.stderr`",
+        error_set(&answer->failure, ERROR_EXIT, "the command exited with status %u; see its `stderr`",
                   call->outcome.exit.code);
     process_describe(call, max_bytes, answer);
 }

@@ -1,5 +1,8 @@
 #include "sandbox/tool.h"
 
+#include "base/clock.h"
+#include "sandbox/cases.h"
+
 #include <math.h>
 
 enum {
@@ -40,12 +43,37 @@ const struct tool *tool_prepare(struct call *call, const struct envelope *envelo
     if (!tool)
         return NULL;
     call->timeout_seconds = timeout_for(envelope, route->target);
-    call->run = (struct frame_run){.max_output_bytes = (uint64_t)spec->max_output_bytes,
-                                   .max_file_bytes = max_result_bytes};
+    call->run = (struct frame_run){
+        .max_output_bytes = (uint64_t)spec->max_output_bytes,
+        .max_file_bytes = max_result_bytes,
+        .max_cpu_us = (uint64_t)ceil(fmin(envelope->cpu_seconds, 1e9) * US_PER_SECOND),
+    };
     if (tool->prepare(call, envelope, spec, err))
         return tool;
     if (err->kind == ERROR_INVALID)
         err->kind = ERROR_BAD_ENVELOPE;
     error_wrap(err, "in the arguments of `%s`", route->tool);
     return NULL;
+}
+
+bool tool_conclude(const struct tool *tool, struct call *call, const struct spec *spec, size_t max_bytes,
+                   struct answer *answer)
+{
+    if (!call->cases) {
+        answer->cost = outcome_cost(&call->outcome);
+        tool->conclude(call, spec, max_bytes, answer);
+        return true;
+    }
+    if (cases_advance(call, tool, spec, max_bytes))
+        return false;
+    cases_conclude(call, answer);
+    return true;
+}
+
+void tool_release(struct call *call)
+{
+    buf_free(&call->request);
+    outcome_free(&call->outcome);
+    cases_free(call->cases);
+    call->cases = NULL;
 }

@@ -9,6 +9,7 @@ struct answer {
     struct error failure;     /* of kind ERROR_NONE on success */
     struct buf payload;       /* JSON; empty for none */
     struct slice tool_result; /* instead of those two: the tool's own ToolResult */
+    struct cost cost;
 };
 
 struct tool {
@@ -26,3 +27,10 @@ extern const struct tool ping_tool, shell_tool, worker_command_tool;
 /* Chooses the tool for a routed envelope, and fills in the call. */
 const struct tool *tool_prepare(struct call *call, const struct envelope *envelope, const struct route *route,
                                 size_t max_result_bytes, struct error *err);
+
+/* Takes in a run that has ended. Returns false, with no answer yet, if the call is to be run once more. */
+bool tool_conclude(const struct tool *tool, struct call *call, const struct spec *spec, size_t max_bytes,
+                   struct answer *answer);
+
+/* Frees what tool_prepare() and the runs left in the call. Harmless if repeated. */
+void tool_release(struct call *call);

@@ -13,8 +13,8 @@ enum {
 /* The envelope's members, before they are decoded. */
 struct members {
     struct slice tool, import_path, method_name, executor, job_id, reply_to;
-    struct slice timeout, expires_at, version, permissions, trace;
-    struct slice session_id, stream, webhook, idempotency_key, cpu_seconds;
+    struct slice timeout, cpu_seconds, expires_at, version, permissions, trace;
+    struct slice session_id, stream, webhook, idempotency_key;
 };
 
 /* A name is a short string, or a number taken as its digits. An empty one counts as absent. */
@@ -108,7 +108,6 @@ static bool refuse_unsupported(const struct members *members, struct error *err)
                         : json_is_true(members->stream) ? "stream"
                         : members->webhook.size         ? "webhook_callback_url"
                         : members->idempotency_key.size ? "idempotency_key"
-                        : members->cpu_seconds.size     ? "cpu_seconds"
                                                         : NULL;
 
     return !field ||
@@ -131,6 +130,7 @@ static bool decode(struct envelope *envelope, const struct members *members, str
     return read_name(&envelope->method_name, members->method_name, "method_name", err) &&
            read_name(&envelope->executor, members->executor, "executor", err) &&
            read_seconds(&envelope->timeout_seconds, members->timeout, "timeout_seconds", err) &&
+           read_seconds(&envelope->cpu_seconds, members->cpu_seconds, "cpu_seconds", err) &&
            read_expiry(envelope, members->expires_at, err) &&
            read_identity(envelope, members->permissions, err) && refuse_unsupported(members, err);
 }

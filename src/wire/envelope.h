@@ -23,6 +23,7 @@ struct envelope {
     char *user;
     char *traceparent;      /* in W3C form */
     double timeout_seconds; /* 0 when absent */
+    double cpu_seconds;     /* likewise */
     int64_t expires_at_us;  /* wall clock; 0 when absent */
 };
 

@@ -77,6 +77,7 @@ struct frame_run {
     uint64_t flags;
     uint64_t max_output_bytes; /* of each stream: its first half and last half are sent */
     uint64_t max_file_bytes;   /* of all that the globs match, names included */
+    uint64_t max_cpu_us;       /* of all its processes, which are then killed; 0 for no limit */
 };
 
 enum frame_exit_flag {
@@ -84,6 +85,7 @@ enum frame_exit_flag {
     EXIT_OOM = 1 << 1,         /* the call failed, and the kernel killed something for memory meanwhile */
     EXIT_UNKNOWN = 1 << 2,     /* the call's keeper was killed, so the status and the figures are lost */
     EXIT_NOT_STARTED = 1 << 3, /* no program ran */
+    EXIT_CPU_LIMIT = 1 << 4,   /* it went over max_cpu_us, whether or not it was caught in time */
 };
 
 struct frame_exit {

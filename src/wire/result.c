@@ -57,6 +57,13 @@ static void put_slice(struct buf *out, const char *name, struct slice text)
     json_quote(out, text);
 }
 
+void result_put_cost(struct buf *out, const struct cost *cost)
+{
+    put_milliseconds(out, "run_ms", cost->run_us);
+    put_milliseconds(out, "cpu_ms", cost->cpu_us);
+    json_put_number(out, "peak_memory_bytes", cost->peak_memory_bytes);
+}
+
 static void put_facts(struct buf *out, const struct result_facts *facts)
 {
     put_slice(out, "job_id", facts->job_id);
@@ -69,11 +76,8 @@ static void put_facts(struct buf *out, const struct result_facts *facts)
     put_slice(out, "worker", slice_of(facts->worker));
     json_put_number(out, "attempt", facts->attempt);
     put_milliseconds(out, "queue_ms", facts->queue_us);
-    if (!facts->ran)
-        return;
-    put_milliseconds(out, "run_ms", facts->run_us);
-    put_milliseconds(out, "cpu_ms", (int64_t)MIN(facts->cpu_us, INT64_MAX));
-    json_put_number(out, "peak_memory_bytes", (int64_t)MIN(facts->peak_memory_bytes, INT64_MAX));
+    if (facts->cost)
+        result_put_cost(out, facts->cost);
 }
 
 /* Where the tool's metadata uses one of our names, its value moves to `tool_metadata`. */

@@ -9,6 +9,13 @@ enum {
     RESULT_OVERHEAD_BYTES = 1024
 };
 
+/* What a run took. */
+struct cost {
+    int64_t run_us;
+    int64_t cpu_us;
+    int64_t peak_memory_bytes;
+};
+
 /* What goes in `metadata`. An empty or NULL member is left out. */
 struct result_facts {
     struct slice job_id;
@@ -21,10 +28,7 @@ struct result_facts {
     const char *worker;
     unsigned attempt;
     int64_t queue_us;
-    bool ran; /* whether the next three are known */
-    int64_t run_us;
-    uint64_t cpu_us;
-    uint64_t peak_memory_bytes;
+    const struct cost *cost;
 };
 
 struct result {
@@ -36,3 +40,6 @@ struct result {
 
 /* Appends the result, and returns its kind of error. */
 enum error_kind result_write(struct buf *out, const struct result *result);
+
+/* Appends the members that tell of a cost, to an object being written. */
+void result_put_cost(struct buf *out, const struct cost *cost);

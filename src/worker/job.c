@@ -11,10 +11,9 @@ enum {
     CROWD = 8
 };
 
-static struct result_facts facts_of(const struct job *job)
+static struct result_facts facts_of(const struct job *job, const struct cost *cost)
 {
     const struct rule *target = job->route.target;
-    const struct outcome *outcome = &job->call.outcome;
     bool ran = job->state == JOB_RUNNING;
 
     return (struct result_facts){
@@ -28,10 +27,7 @@ static struct result_facts facts_of(const struct job *job)
         .worker = job->worker->name,
         .attempt = job->attempts,
         .queue_us = ran ? job->queue_us : clock_now_us() - job->enqueued_at_us,
-        .ran = ran,
-        .run_us = outcome->run_us,
-        .cpu_us = outcome->exit.cpu_us,
-        .peak_memory_bytes = outcome->exit.peak_memory_bytes,
+        .cost = cost,
     };
 }
 
@@ -45,8 +41,7 @@ static void leave_pool(struct job *job)
 {
     pool_withdraw(&job->ticket);
     call_abandon(&job->call);
-    buf_free(&job->call.request);
-    outcome_free(&job->call.outcome);
+    tool_release(&job->call);
 }
 
 static void settle(struct job *job, struct result result)
@@ -54,7 +49,7 @@ static void settle(struct job *job, struct result result)
     size_t limit = (size_t)job->worker->config->max_result_bytes;
     AUTO_BUF struct buf text = {0};
 
-    result.facts = facts_of(job);
+    result.facts = facts_of(job, result.facts.cost);
 
     enum error_kind kind = result_write(&text, &result);
 
@@ -136,6 +131,10 @@ static void on_placed(struct call *call)
     struct job *job = CONTAINER_OF(call, struct job, call);
     unsigned attempt = job->attempts + 1;
 
+    if (job->state == JOB_RUNNING) { /* a later case, of the same attempt */
+        call_start(call);
+        return;
+    }
     if (job_expire(job))
         return;
 
@@ -164,17 +163,33 @@ static void on_refused(struct call *call, const struct error *err)
     fail(CONTAINER_OF(call, struct job, call), err);
 }
 
+static bool ask_for_sandbox(struct job *job)
+{
+    struct error err;
+
+    if (pool_request(job->worker->pool, &job->ticket, &job->call, job->route.target, job->envelope.tenant,
+                     job->envelope.user, &err))
+        return true;
+    err.kind = ERROR_SANDBOX;
+    fail(job, &err);
+    return false;
+}
+
 static void conclude(struct job *job)
 {
     size_t limit = (size_t)job->worker->config->max_result_bytes;
     struct answer answer = {0};
 
-    job->tool->conclude(&job->call, job->route.target->spec, limit - MIN(limit, RESULT_OVERHEAD_BYTES),
-                        &answer);
+    if (!tool_conclude(job->tool, &job->call, job->route.target->spec,
+                       limit - MIN(limit, RESULT_OVERHEAD_BYTES), &answer)) {
+        ask_for_sandbox(job);
+        return;
+    }
     settle(job, (struct result){
                     .failure = answer.failure.kind ? &answer.failure : NULL,
                     .payload = buf_slice(&answer.payload),
                     .tool_result = answer.tool_result,
+                    .facts.cost = &answer.cost,
                 });
     buf_free(&answer.payload);
 }
@@ -196,15 +211,8 @@ static void on_ended(struct call *call, const struct error *loss)
 
 void job_admit(struct job *job)
 {
-    struct error err;
-
-    if (pool_request(job->worker->pool, &job->ticket, &job->call, job->route.target, job->envelope.tenant,
-                     job->envelope.user, &err)) {
+    if (ask_for_sandbox(job))
         lanes_move(job, JOB_TICKETED);
-        return;
-    }
-    err.kind = ERROR_SANDBOX;
-    fail(job, &err);
 }
 
 static struct slice first_given(struct slice beside, const char *inside)

@@ -1,0 +1,100 @@
+"""`cases` and `cpu_seconds`: what a judge needs."""
+
+import pytest
+
+from harness import shell, wait_for
+
+BURN = "import sys, time\nwhile time.process_time() < float(sys.argv[1]): pass"
+
+
+def burn(seconds, **fields):
+    return shell(["python", "-c", BURN, str(seconds)], **fields)
+
+
+def inputs(*texts):
+    return [{"stdin": text} for text in texts]
+
+
+@pytest.mark.parametrize("mode", ["clean", "ephemeral"])
+def test_each_case_starts_from_nothing(worker, client, mode):
+    worker(options={"mode": mode})
+    result = client.shell(
+        "ls /tmp; cat data; cat | tee /tmp/left data > out",
+        files={"data": "given"},
+        outputs=["out"],
+        cases=[*inputs("a", "b" * 300_000), {}],
+    )
+    assert result["success"]
+    cases = result["result"]["cases"]
+    assert [(case["stdout"], case["files"]["out"]) for case in cases] == [
+        ("given", "a"),
+        ("given", "b" * 300_000),
+        ("given", ""),
+    ]
+    assert result.metadata["cpu_ms"] == pytest.approx(sum(case["cpu_ms"] for case in cases))
+    assert result.metadata["attempt"] == 1
+
+
+def test_each_case_has_its_own_limits_and_verdict(worker, client):
+    worker()
+    programs = inputs("echo 1", "exit 3", "echo 2; sleep 100", "while :; do :; done", "echo 3")
+    result = client.shell("sh", cases=programs, timeout_seconds=3, cpu_seconds=0.1)
+    cases = result["result"]["cases"]
+    assert [case.get("error_kind") for case in cases] == [None, "exit", "timeout", "cpu_limit", None]
+    assert [case["success"] for case in cases] == [True, False, False, False, True]
+    assert [case["stdout"] for case in cases] == ["1\n", "", "2\n", "", "3\n"]
+    assert (result.kind, result["error"][:11]) == ("exit", "case 2 of 5")
+
+
+def test_a_noisy_case_leaves_room_for_the_others(worker, client):
+    worker({"max_result_bytes": 100_000})
+    result = client.shell("sh", cases=inputs("seq 100000", "seq 100000", *["seq 100"] * 10))
+    cases = result["result"]["cases"]
+    assert len(result.raw) <= 100_000
+    assert [case.get("truncated", False) for case in cases] == [True] * 2 + [False] * 10
+
+
+def test_wrong_cases_are_refused(worker, client):
+    worker()
+    for extra, kind in [
+        ({"cases": []}, "bad_envelope"),
+        ({"cases": ["text"]}, "bad_envelope"),
+        ({"cases": [{"input": ""}]}, "bad_envelope"),
+        ({"cases": [{}], "stdin": ""}, "bad_envelope"),
+        ({"cases": [{}, {}], "cwd": "/nowhere"}, "bad_envelope"),
+        ({"cases": [{}] * 10_001}, "too_large"),
+    ]:
+        assert client.shell("true", **extra).kind == kind
+
+
+def test_a_drain_lets_the_remaining_cases_run(worker, client, tmp_path):
+    w = worker({"policy": {"rules": {"*": "local"}}})
+    job = client.send_shell(f"touch {tmp_path}/began; sleep 0.1; cat", cases=inputs(*"abcdefgh"))
+    wait_for((tmp_path / "began").exists)
+    assert w.stop() == 0
+    assert "".join(case["stdout"] for case in client.result(job)["result"]["cases"]) == "abcdefgh"
+
+
+@pytest.mark.parametrize("mode", ["clean", "warm"])
+def test_the_cpu_limit_counts_every_process_and_no_sleep(worker, client, mode):
+    worker(options={"mode": mode, "nano_cpus": 0})
+    assert client.shell("sleep 0.5", cpu_seconds=0.2)["success"]
+    for command in (
+        "while :; do /bin/true; done",
+        "for i in 1 2 3 4 5 6; do (setsid sh -c 'while :; do :; done' &); done; sleep 100",
+    ):
+        result = client.shell(f"echo before; {command}", cpu_seconds=0.2)
+        assert (result.kind, result["result"]["stdout"]) == ("cpu_limit", "before\n")
+        assert result.metadata["cpu_ms"] > 200
+
+
+def test_verdicts_are_the_same_on_an_idle_worker_and_a_saturated_one(worker, client):
+    worker(options={"mode": "warm", "calls_per_container": 32, "nano_cpus": 0})
+    batch = [burn(seconds, cpu_seconds=0.15) for seconds in (0.05, 0.1, 0.2, 100)]
+    idle = [client.call(envelope).kind for envelope in batch]
+    saturated = client.results(client.send_many(batch * 6))
+    assert idle == [None, None, "cpu_limit", "cpu_limit"]
+    assert [result.kind for result in saturated] == idle * 6
+
+    # A timeout of the same length would have failed some of those that passed.
+    assert max(result.metadata["run_ms"] for result in saturated if result["success"]) > 150
