@@ -1,7 +1,7 @@
+#include "base/file.h"
 #include "config/reader.h"
 
 #include <errno.h>
-#include <stdio.h>
 
 enum {
     MAX_FILE_BYTES = 4 << 20
@@ -49,18 +49,11 @@ struct config *config_parse(struct slice text, struct error *err)
 
 static bool read_file(struct buf *text, const char *path, struct error *err)
 {
-    FILE *file = fopen(path, "re");
-
-    if (!file)
-        return error_set(err, ERROR_INVALID, "cannot open the configuration: %s", strerror(errno));
-    buf_commit(text, fread(buf_reserve(text, MAX_FILE_BYTES + 1), 1, MAX_FILE_BYTES + 1, file));
-
-    bool ok =
-        !ferror(file) || error_set(err, ERROR_INVALID, "cannot read the configuration: %s", strerror(errno));
-
-    fclose(file);
-    return ok && (text->size <= MAX_FILE_BYTES ||
-                  error_set(err, ERROR_INVALID, "the configuration is over %d MiB", MAX_FILE_BYTES >> 20));
+    if (file_read(text, path, MAX_FILE_BYTES))
+        return true;
+    if (errno == EFBIG)
+        return error_set(err, ERROR_INVALID, "the configuration is over %d MiB", MAX_FILE_BYTES >> 20);
+    return error_set(err, ERROR_INVALID, "cannot read the configuration: %s", strerror(errno));
 }
 
 struct config *config_load(const char *path, struct error *err)

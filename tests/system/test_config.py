@@ -88,7 +88,7 @@ def test_the_option_wins_over_toolq_config(effective, refusal, toolq, tmp_path):
     assert effective(None, TOOLQ_CONFIG=named)["concurrency"] == 5
     assert effective({"concurrency": 6}, TOOLQ_CONFIG=named)["concurrency"] == 6
     assert effective(None, TOOLQ_CONFIG="")["concurrency"] == 64
-    assert "gone (from TOOLQ_CONFIG): cannot open" in refusal(None, TOOLQ_CONFIG=str(tmp_path / "gone"))
+    assert "gone (from TOOLQ_CONFIG): cannot read" in refusal(None, TOOLQ_CONFIG=str(tmp_path / "gone"))
     assert "Is a directory" in refusal(tmp_path)
 
 

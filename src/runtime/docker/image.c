@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "runtime/docker/auth.h"
 
 #include <uthash.h>
 #include <utlist.h>
@@ -19,6 +20,8 @@ struct image {
     int64_t fresh_until_us;
     struct image_survey survey;
     struct image_wait *waits;
+    struct engine *engine;
+    struct auth *auth; /* set from the start of a fetch to its end */
     struct http_exchange *pull;
     struct buf line;    /* the start of a progress report */
     struct error fault; /* the first that the pull reported */
@@ -80,6 +83,10 @@ static void on_pulled(void *context, const struct http_response *response, const
     else
         failure = image->fault;
 
+    bool wants_login = failure.kind != ERROR_NONE && auth_explain(image->auth, &failure);
+
+    auth_free(image->auth);
+    image->auth = NULL;
     if (failure.kind == ERROR_NONE) {
         log_info("pulled the image %s", image->name);
         image->fresh_until_us = clock_now_us() + FRESH_US;
@@ -87,9 +94,13 @@ static void on_pulled(void *context, const struct http_response *response, const
         wake_waits(image, NULL);
         return;
     }
-    error_set(&failure, ERROR_IMAGE,
-              "cannot pull the image `%s`; check its name and that the engine can reach its registry (%s)",
-              image->name, failure.message);
+    if (wants_login)
+        error_set(&failure, ERROR_IMAGE, "cannot pull the image `%s`: %s", image->name, failure.message);
+    else
+        error_set(
+            &failure, ERROR_IMAGE,
+            "cannot pull the image `%s`; check its name and that the engine can reach its registry (%s)",
+            image->name, failure.message);
     wake_waits(image, &failure);
 }
 
@@ -99,18 +110,22 @@ static bool has_tag_or_digest(const char *name)
     return strchr(strrchr(name, '/') ?: name, ':');
 }
 
-static void pull(struct engine *engine, struct image *image)
+static void pull(void *context)
 {
+    struct image *image = context;
+    AUTO_FREE char *login = auth_header(image->auth, AUTH_PULL);
+    const char *const headers[] = {login, NULL};
     AUTO_FREE char *name = http_escape(image->name);
 
     /* With no tag the engine would pull them all. */
     AUTO_FREE char *path = mem_format("/images/create?fromImage=%s%s", name,
                                       has_tag_or_digest(image->name) ? "" : "&tag=latest");
-    struct http_request request = {.method = "POST", .path = path, .silence_ms = PULL_SILENCE_MS};
+    struct http_request request = {
+        .method = "POST", .path = path, .headers = headers, .silence_ms = PULL_SILENCE_MS};
 
     log_info("pulling the image %s", image->name);
     image->fault.kind = ERROR_NONE;
-    image->pull = engine_send(engine, request, (struct http_events){on_progress, on_pulled}, image);
+    image->pull = engine_send(image->engine, request, (struct http_events){on_progress, on_pulled}, image);
 }
 
 static struct image *find(struct images *images, const char *name)
@@ -121,6 +136,7 @@ static struct image *find(struct images *images, const char *name)
     if (!image) {
         image = mem_alloc(sizeof(*image));
         image->name = mem_strdup(name);
+        image->engine = images->engine;
         HASH_ADD_KEYPTR(hh, images->table, image->name, strlen(name), image);
     }
     return image;
@@ -142,8 +158,8 @@ void image_fetch(struct images *images, const struct spec *spec, struct image_wa
 
     wait->image = image;
     DL_APPEND(image->waits, wait);
-    if (!image->pull)
-        pull(images->engine, image);
+    if (!image->auth)
+        image->auth = auth_find(net_loop(images->engine->net), image->name, pull, image);
 }
 
 void image_cancel_wait(struct image_wait *wait)
@@ -160,6 +176,7 @@ void images_clear(struct images *images)
     HASH_CLEAR(hh, images->table);
     for (struct image *next; image; image = next) {
         next = image->hh.next;
+        auth_free(image->auth);
         http_cancel(image->pull);
         buf_free(&image->line);
         free(image->name);

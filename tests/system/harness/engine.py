@@ -75,7 +75,7 @@ class Engine:
 
     def client_environment(self):
         kept = {name: value for name, value in os.environ.items() if not name.startswith("DOCKER_")}
-        return kept | {"DOCKER_HOST": self.host}
+        return kept | {"DOCKER_HOST": self.host, "DOCKER_CONFIG": str(self.directory / "client")}
 
     def start(self):
         self.process = Process([ROOT / "scripts/engine", self.directory], self.directory / "log")

@@ -31,6 +31,8 @@ class Toolq:
         self.numbers = itertools.count(1)
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(("DOCKER_", "TOOLQ_"))}
         self.env["DOCKER_HOST"] = f"unix://{directory}/no-engine"
+        self.docker_config = directory / "docker-config"
+        self.env["DOCKER_CONFIG"] = str(self.docker_config)
         self.env.setdefault("UBSAN_OPTIONS", "print_stacktrace=1")
 
     def new_path(self, suffix):
