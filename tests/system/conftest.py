@@ -2,10 +2,12 @@
 
 import contextlib
 import copy
+import subprocess
+from pathlib import Path
 
 import pytest
 
-from harness import PYTHON_IMAGE, Engine, Images, Proxy, RedisServer, Registry, Toolq
+from harness import PYTHON_IMAGE, ROOT, SCIENCE_IMAGE, Engine, Images, Proxy, RedisServer, Registry, Toolq
 
 # The fixtures that `broker` stands for in turn. Each has queue(**settings) and client(**names).
 BROKERS = ["redis"]
@@ -21,6 +23,17 @@ def engine():
 def own_engine():
     with Engine() as own:
         yield own
+
+
+@pytest.fixture(scope="session")
+def science_image(engine):
+    engine.load("science")
+    return SCIENCE_IMAGE
+
+
+@pytest.fixture(scope="session")
+def wheels():
+    return Path(subprocess.check_output([ROOT / "scripts/image", "wheels"], text=True).strip())
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """Real servers and the real binary, for the system tests and the benchmarks. See docs/testing.md."""
 
 from .client import Client, Result, shell
-from .engine import BUSYBOX_IMAGE, PYTHON_IMAGE, Engine, EngineError
+from .engine import BUSYBOX_IMAGE, PYTHON_IMAGE, SCIENCE_IMAGE, Engine, EngineError
 from .images import Images, Registry
 from .paths import BINARY, ROOT
 from .process import free_port, wait_for
@@ -14,6 +14,7 @@ __all__ = [
     "BUSYBOX_IMAGE",
     "PYTHON_IMAGE",
     "ROOT",
+    "SCIENCE_IMAGE",
     "Client",
     "Engine",
     "EngineError",

@@ -14,6 +14,7 @@ from .process import PATIENCE, Process
 
 PYTHON_IMAGE = "toolq-test:python"
 BUSYBOX_IMAGE = "toolq-test:busybox"
+SCIENCE_IMAGE = "toolq-test:science"  # only after Engine.load("science")
 
 
 class EngineError(Exception):
@@ -64,7 +65,7 @@ class Engine:
     def __enter__(self):
         self.start()
         self.remove_all()
-        subprocess.run([ROOT / "scripts/image"], env=self.client_environment(), check=True)
+        self.load("python", "busybox")
         return self
 
     def __exit__(self, *_):
@@ -76,6 +77,10 @@ class Engine:
     def client_environment(self):
         kept = {name: value for name, value in os.environ.items() if not name.startswith("DOCKER_")}
         return kept | {"DOCKER_HOST": self.host, "DOCKER_CONFIG": str(self.directory / "client")}
+
+    def load(self, *names):
+        """Has scripts/image put those test images in the engine, unless they are there."""
+        subprocess.run([ROOT / "scripts/image", *names], env=self.client_environment(), check=True)
 
     def start(self):
         self.process = Process([ROOT / "scripts/engine", self.directory], self.directory / "log")
