@@ -92,6 +92,23 @@ need_image_tools() {
     need_packages mmdebstrap busybox-static
 }
 
+# Installing the package would start a service that listens on all addresses, so it is only unpacked.
+unpack_registry() {
+    [ ! -x "$cache/docker-registry" ] || return 0
+    say "Unpacking docker-registry in $cache"
+    local dir=$cache/docker-registry.unpacking
+    rm -rf "$dir" && mkdir "$dir" && cd "$dir" || return
+    if ! apt-get download docker-registry >/dev/null 2>&1; then
+        quietly "${as_root[@]}" apt-get update || true
+        quietly apt-get download docker-registry || return
+    fi
+    dpkg -x docker-registry_*.deb . && mv usr/bin/docker-registry "$cache/" && rm -rf "$dir"
+}
+
+need_registry() {
+    locked registry unpack_registry || die "could not fetch docker-registry; put the program in $cache"
+}
+
 install_python_tools() {
     cmp -s "$root/scripts/requirements.txt" "$venv/requirements.txt" && "$venv/bin/python" -c '' && return
     say "Installing the Python tools in $venv"

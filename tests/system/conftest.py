@@ -49,6 +49,12 @@ def registry(images, tmp_path):
 
 
 @pytest.fixture
+def private_registry(images, tmp_path):
+    with Registry(images, tmp_path, private=True) as server:
+        yield server
+
+
+@pytest.fixture
 def redis(tmp_path):
     with RedisServer(tmp_path / "redis") as server:
         yield server

@@ -3,12 +3,12 @@
 import hashlib
 import io
 import json
-import shutil
 import subprocess
 import tarfile
 import uuid
 
 from .engine import PYTHON_IMAGE
+from .paths import CACHE
 from .process import wait_for
 
 REGISTRY_CONFIG = """
@@ -16,6 +16,11 @@ version: 0.1
 storage: {filesystem: {rootdirectory: /storage}}
 http: {addr: "127.0.0.1:5000"}
 """
+REGISTRY_LOGINS = "auth: {htpasswd: {realm: test, path: /htpasswd}}"
+
+# In the base64 of a login, this password brings out the two characters in which the URL alphabet differs.
+USER, PASSWORD = "alice", 's3cret:"??????~~~~~~'
+PASSWORD_BCRYPT = "$2b$04$toolqtoolqtoolqtoolqteQZc11.MF1t4oIlGN5MLCKmiSCiRgUgq"
 
 
 def archive(files):
@@ -73,31 +78,49 @@ class Images:
 class Registry:
     """docker-registry on the engine's own loopback, which it gets by running in a container there."""
 
-    def __init__(self, images, directory):
+    address = "127.0.0.1:5000"
+    user, password = USER, PASSWORD
+
+    def __init__(self, images, directory, private=False):
+        self.private = private
+        self.htpasswd = directory / "htpasswd"
+        self.client = directory / "publisher"
         self.images = images
         self.engine = images.engine
         self.config = directory / "registry.yml"
-        self.repository = f"127.0.0.1:5000/{images.prefix}"
+        self.repository = f"{self.address}/{images.prefix}"
 
     def __enter__(self):
-        program = shutil.which("docker-registry")
-        assert program, "docker-registry is missing: run scripts/test"
-        self.config.write_text(REGISTRY_CONFIG)
+        program = CACHE / "docker-registry"
+        assert program.exists(), "docker-registry is missing: run scripts/test"
+        self.config.write_text(REGISTRY_CONFIG + (REGISTRY_LOGINS if self.private else ""))
+        self.htpasswd.write_text(f"{USER}:{PASSWORD_BCRYPT}\n")
         self.id = self.engine.docker(
             *("run", "--detach", "--network=host", "--log-driver=json-file"),
             *(f"--volume={program}:/registry:ro", f"--volume={self.config}:/config.yml:ro"),
+            f"--volume={self.htpasswd}:/htpasswd:ro",
             *(PYTHON_IMAGE, "/registry", "serve", "/config.yml"),
         )
         wait_for(lambda: "listening on" in self.engine.docker("logs", self.id, stderr=subprocess.STDOUT))
+        if self.private:
+            self.log_in(self.client)
         return self
 
     def __exit__(self, *_):
         self.engine.remove(self.id)
 
+    def log_in(self, docker_config):
+        """Runs `docker login` with that directory as DOCKER_CONFIG."""
+        # With no login in its file, docker would store this one in the user's keychain.
+        docker_config.mkdir(exist_ok=True)
+        (docker_config / "config.json").write_text('{"auths": {"other.invalid": {}}}')
+        login = ("login", "--username", USER, "--password-stdin", self.address)
+        self.engine.docker("--config", docker_config, *login, input=PASSWORD)
+
     def publish(self, tag="latest", files=None):
         """Puts a new image in the registry and not in the engine. Returns its name by digest."""
         name = self.images.make(f"{self.repository}:{tag}", files)
-        self.engine.docker("push", name)
+        self.engine.docker("--config", self.client, "push", name)
         digest = self.engine.request("GET", f"/images/{name}/json")["RepoDigests"][0]
         self.engine.docker("rmi", name)
         return digest
