@@ -160,3 +160,12 @@ def test_an_engine_with_an_unknown_certificate_is_refused(tls_engine, toolq, tmp
     done = toolq("run", "--", "true", env=tls_engine | other)
     assert done.returncode != 0
     assert "certificate" in done.stderr
+
+
+def test_a_context_brings_its_own_certificates(tls_engine, engine, toolq):
+    files = ",".join(f"{name}={tls_engine['DOCKER_CERT_PATH']}/{name}.pem" for name in ("ca", "cert", "key"))
+    endpoint = f"host={tls_engine['DOCKER_HOST']},{files}"
+    engine.docker("--config", toolq.docker_config, "context", "create", "far", "--docker", endpoint)
+    env = {"DOCKER_HOST": None, "DOCKER_CONTEXT": "far", "DOCKER_TOOL_IMAGE": PYTHON_IMAGE}
+    done = toolq("run", "--", "echo", "hi", env=env)
+    assert done.stdout == "hi\n", done.stderr

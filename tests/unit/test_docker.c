@@ -90,6 +90,8 @@ TEST(hosts_are_read_as_the_docker_command_reads_them)
     struct error err;
 
     unsetenv("DOCKER_TLS_VERIFY");
+    unsetenv("DOCKER_CONTEXT");
+    setenv("DOCKER_CONFIG", "/nonexistent", 1);
     ck_assert(host_parse(&host, NULL, &err));
     ck_assert_str_eq(host.endpoint.unix_path, "/var/run/docker.sock");
     host_free(&host);

@@ -10,7 +10,8 @@ struct host {
     struct strlist strings;
 };
 
-/* `url` is unix://PATH, tcp://HOST[:PORT], or NULL for the default socket. TCP uses TLS if
- * DOCKER_TLS_VERIFY is set, with the files in DOCKER_CERT_PATH. Call host_free() even after a failure. */
+/* `url` is unix://PATH or tcp://HOST[:PORT], which uses TLS if DOCKER_TLS_VERIFY is set, with the files in
+ * DOCKER_CERT_PATH. NULL stands for the user's Docker context, and with none for the default socket. Call
+ * host_free() even after a failure. */
 bool host_parse(struct host *host, const char *url, struct error *err);
 void host_free(struct host *host);
