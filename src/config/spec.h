@@ -19,6 +19,16 @@ enum pull_policy {
     PULL_NEVER
 };
 
+enum {
+    GPUS_ALL = -1
+};
+
+/* At most one of the two is set. */
+struct gpus {
+    int64_t count; /* or GPUS_ALL */
+    struct strlist ids;
+};
+
 /* Immutable and counted: containers outlive the policy that asked for them. */
 struct spec {
     unsigned references;
@@ -39,9 +49,11 @@ struct spec {
     /* For containers */
     char *image;
     enum pull_policy pull_policy;
-    char *docker_host; /* unix:// or tcp://; NULL for the machine's default */
+    char *docker_host; /* unix:// or tcp://; NULL for the user's Docker context */
     char *network_mode;
     char *user;
+    char *runtime; /* NULL for the engine's default */
+    struct gpus gpus;
     int64_t memory_bytes; /* 0 for no limit, as for the next two */
     int64_t nano_cpus;
     int64_t pids_limit;

@@ -1,6 +1,7 @@
 #include "config/spec_types.h"
 
 #include "base/strlist.h"
+#include "config/spec.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
 
@@ -215,6 +216,53 @@ static bool read_tmpfs(UNUSED const struct setting *setting, const struct node *
 }
 
 const struct setting_type setting_tmpfs = {read_tmpfs, setting_write_list, setting_release_list};
+
+static bool read_gpu_ids(struct strlist *ids, const struct node *node, struct error *err)
+{
+    NODE_FOREACH(item, node) {
+        if (!node_expect(item, JSON_STRING | JSON_NUMBER, err))
+            return false;
+        if (!is_made_of(item->text, item->type == JSON_NUMBER ? "0123456789" : NAME_CHARACTERS ":/"))
+            return node_fail(item, err, "must be one GPU's index or UUID, as `nvidia-smi -L` shows them");
+        strlist_add(ids, item->text);
+    }
+    return ids->count > 0 || node_fail(node, err, "is empty: name a GPU, or write false");
+}
+
+static bool read_gpus(const struct setting *setting, const struct node *node, void *field, struct error *err)
+{
+    struct gpus *gpus = field;
+    bool wants_all = false;
+
+    if (node->type == JSON_ARRAY)
+        return read_gpu_ids(&gpus->ids, node, err);
+    if (node_expect_scalar(node, JSON_NUMBER, err))
+        return setting_integer.read(setting, node, &gpus->count, err);
+    if (!setting_boolean.read(setting, node, &wants_all, err))
+        return node_fail(node, err, "must be true for all GPUs, a number of them, or an array of their ids");
+    gpus->count = wants_all ? GPUS_ALL : 0;
+    return true;
+}
+
+static void write_gpus(const struct setting *setting, const void *field, enum secrets secrets,
+                       struct buf *out)
+{
+    const struct gpus *gpus = field;
+
+    if (gpus->ids.count > 0)
+        setting_write_list(setting, &gpus->ids, secrets, out);
+    else if (gpus->count > 0)
+        buf_append_number(out, gpus->count);
+    else
+        buf_append_text(out, gpus->count == GPUS_ALL ? "true" : "false");
+}
+
+static void release_gpus(void *field)
+{
+    strlist_free(&((struct gpus *)field)->ids);
+}
+
+const struct setting_type setting_gpus = {read_gpus, write_gpus, release_gpus};
 
 static bool read_shell(const struct setting *setting, const struct node *node, void *field, struct error *err)
 {

@@ -150,6 +150,21 @@ static void put_network(struct buf *out, const struct spec *spec)
         json_put_raw(out, "Sysctls", SLICE("{\"net.ipv4.tcp_max_tw_buckets\":\"0\"}"));
 }
 
+static bool wants_gpus(const struct spec *spec)
+{
+    return spec->gpus.count != 0 || spec->gpus.ids.count > 0;
+}
+
+/* With no driver named, the engine picks one that has the capability. */
+static void put_gpus(struct buf *out, const struct gpus *gpus)
+{
+    json_put_raw(out, "DeviceRequests", SLICE("[{"));
+    json_put_number(out, "Count", gpus->count);
+    put_list(out, "DeviceIDs", &gpus->ids);
+    json_put_raw(out, "Capabilities", SLICE("[[\"gpu\"]]"));
+    buf_append_text(out, "}]");
+}
+
 static void put_host_config(struct buf *out, const struct create_request *request,
                             const struct mounts *mounts)
 {
@@ -164,6 +179,9 @@ static void put_host_config(struct buf *out, const struct create_request *reques
     json_put_raw(out, "LogConfig", SLICE("{\"Type\":\"none\"}"));
     put_list(out, "CapDrop", &spec->cap_drop);
     put_list(out, "SecurityOpt", &spec->security_opt);
+    json_put_text(out, "Runtime", spec->runtime);
+    if (wants_gpus(spec))
+        put_gpus(out, &spec->gpus);
     put_limits(out, request);
     put_mounts(out, spec, mounts);
     put_network(out, spec);
@@ -204,4 +222,29 @@ bool create_accept_warning(const struct spec *spec, const char *warning, struct 
                          "set the limit to 0 to run without it (%s)",
                          warning);
     return true;
+}
+
+/* Older and newer engines word these differently. */
+void create_explain_refusal(const struct spec *spec, struct error *err)
+{
+    const char *said = err->message;
+
+    if (spec->runtime && (strstr(said, "Unknown runtime") || strstr(said, "invalid runtime name")))
+        error_set(
+            err, err->kind,
+            "the engine has no runtime `%s`; install it on the engine's host and add it to `runtimes` in "
+            "daemon.json, or remove `runtime` (%s)",
+            spec->runtime, said);
+    else if (wants_gpus(spec) &&
+             (strstr(said, "select device driver") || strstr(said, "discover GPU vendor")))
+        error_set(
+            err, err->kind,
+            "the engine cannot provide a GPU; install the driver and the NVIDIA Container Toolkit on its "
+            "host and restart it, or remove `gpu` (%s)",
+            said);
+    else if (wants_gpus(spec) && strstr(said, "nvidia-container-cli"))
+        error_set(err, err->kind,
+                  "NVIDIA's toolkit refused; check that `nvidia-smi -L` works on the engine's host and lists "
+                  "what `gpu` asks for (%s)",
+                  said);
 }

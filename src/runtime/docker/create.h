@@ -19,3 +19,6 @@ void create_write_body(struct buf *out, const struct create_request *request);
 
 /* Fails if a warning means that the container is not what the spec asks for. */
 bool create_accept_warning(const struct spec *spec, const char *warning, struct error *err);
+
+/* Adds the way out, if the engine would not create or start a container for want of what the spec asks. */
+void create_explain_refusal(const struct spec *spec, struct error *err);

@@ -25,6 +25,7 @@ static bool succeeded(struct docker_container *container, const struct http_resp
     engine_refusal(response, ERROR_SANDBOX, &err);
     if (strstr(err.message, "invalid reference format"))
         err.kind = ERROR_IMAGE;
+    create_explain_refusal(container->spec, &err);
     error_wrap(&err, "cannot %s a container of the image `%s`", what, container->spec->image);
     container_fail_unless_outage(container, &err);
     return false;

@@ -56,7 +56,10 @@ def claim_directory():
 class Engine:
     """As a context manager: a running engine with the test images and no containers."""
 
-    def __init__(self):
+    def __init__(self, *options, path=""):
+        """`options` are for dockerd, and `path` goes first on its PATH."""
+        self.options = options
+        self.env = os.environ | {"TOOLQ_ENGINE_PATH": str(path)}
         self.directory, self.claim = claim_directory()
         self.address = str(self.directory / "sock")
         self.host = f"unix://{self.address}"
@@ -83,7 +86,9 @@ class Engine:
         subprocess.run([ROOT / "scripts/image", *names], env=self.client_environment(), check=True)
 
     def start(self):
-        self.process = Process([ROOT / "scripts/engine", self.directory], self.directory / "log")
+        self.process = Process(
+            [ROOT / "scripts/engine", self.directory, *self.options], self.directory / "log", self.env
+        )
         self.process.wait_until(self.answers, "the engine to answer", timeout=4 * PATIENCE)
 
     def stop(self):
