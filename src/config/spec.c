@@ -13,6 +13,8 @@ static const struct choice pull_policies[] = {
     {"if-not-present", PULL_MISSING},
     {0},
 };
+static const struct choice package_managers[] = {
+    {"auto", PACKAGE_MANAGER_AUTO}, {"pip", PACKAGE_MANAGER_PIP}, {"npm", PACKAGE_MANAGER_NPM}, {0}};
 
 #define OPTION(key, kind, field) SETTING(struct spec, key, kind, field)
 #define CONTAINER(key, kind, field) OPTION(key, kind, field), .needs_container = true
@@ -22,6 +24,10 @@ static const struct setting executor_setting = {OPTION("name", choice, executor)
 
 static const struct setting option_table[] = {
     {CONTAINER("image", image, image), .fallback = "\"python:3.12-slim\"", .variable = "DOCKER_TOOL_IMAGE"},
+    {CONTAINER("base_image", image, recipe.base_image)},
+    {CONTAINER("system_packages", packages, recipe.system_packages)},
+    {CONTAINER("language_packages", packages, recipe.language_packages)},
+    {CONTAINER("package_manager", choice, recipe.package_manager), .choices = package_managers},
     {CONTAINER("pull_policy", choice, pull_policy), .fallback = "\"missing\"", .choices = pull_policies},
     {CONTAINER("docker_host", docker_host, docker_host), .variable = "DOCKER_HOST"},
     {OPTION("mode", choice, mode), .fallback = "\"clean\"", .variable = "DOCKER_EXECUTOR_MODE",
@@ -51,9 +57,6 @@ static const struct setting option_table[] = {
      .highest = 1024},
     {OPTION("max_output_bytes", bytes, max_output_bytes), .fallback = "\"1m\"", .lowest = 1,
      .highest = MAX_MESSAGE_BYTES},
-    {"base_image", .unsupported = true},
-    {"language_packages", .unsupported = true},
-    {"system_packages", .unsupported = true},
     {"preload", .unsupported = true},
     {"workdir", .unsupported = true},
     {"container_id", .unsupported = true},
@@ -76,10 +79,20 @@ bool spec_has_option(const char *name)
     return settings_find(option_table, name);
 }
 
+static bool check_one_image(const struct node *options, struct error *err)
+{
+    const struct node *base = node_member(options, "base_image");
+
+    return !base || !node_member(options, "image") ||
+           node_fail(
+               base, err,
+               "cannot go with `image`: keep `base_image` to add packages, or `image` to run it as it is");
+}
+
 bool spec_check_defaults(const struct node *defaults, struct error *err)
 {
     struct spec scratch = {0};
-    bool ok = settings_read(option_table, defaults, &scratch, err);
+    bool ok = settings_read(option_table, defaults, &scratch, err) && check_one_image(defaults, err);
 
     settings_release(option_table, &scratch);
     return ok;
@@ -150,6 +163,41 @@ static bool settle_local(struct spec *spec, const struct node *options, struct e
         return false;
     spec->mode = MODE_WARM;
     return cap(&spec->spares, 0, options, "spares", "can only be 0 under `local`: remove it", err);
+}
+
+/* For options that have no base image to go with them. */
+static bool refuse_packages(const struct node *options, struct error *err)
+{
+    static const char *const names[] = {"system_packages", "language_packages"};
+
+    for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+        if (node_count(node_member(options, names[i])) > 0)
+            return node_fail(node_member(options, names[i]), err,
+                             "needs a `base_image` to install on: set that, in place of `image`");
+    return true;
+}
+
+/* A rule's own `image` sets aside an inherited recipe, and its own `base_image` an inherited image. */
+static bool settle_image(struct spec *spec, const struct node *options, const struct inheritance *inherited,
+                         struct error *err)
+{
+    struct recipe *recipe = &spec->recipe;
+
+    if (!check_one_image(options, err))
+        return false;
+    if (node_member(options, "image")) {
+        free(recipe->base_image);
+        strlist_free(&recipe->system_packages);
+        strlist_free(&recipe->language_packages);
+        *recipe = (struct recipe){0};
+        return refuse_packages(options, err);
+    }
+    if (!recipe->base_image)
+        return !recipe_needs_build(recipe) ||
+               (refuse_packages(options, err) && refuse_packages(inherited->defaults, err));
+    free(spec->image);
+    spec->image = recipe_needs_build(recipe) ? recipe_image_name(recipe) : mem_strdup(recipe->base_image);
+    return true;
 }
 
 static bool settle_clean(struct spec *spec, const struct node *options, const struct inheritance *inherited,
@@ -231,6 +279,7 @@ static bool read_options(struct spec *spec, const struct node *options, const st
     if (command && command->type == JSON_STRING)
         put_shell_before_command(spec);
     return (spec->executor != EXECUTOR_LOCAL || settle_local(spec, options, err)) &&
+           settle_image(spec, options, inherited, err) &&
            (spec->mode != MODE_CLEAN || settle_clean(spec, options, inherited, err)) &&
            settle_pool(spec, options, inherited, err) && check_mounts(spec, options, inherited, err);
 }

@@ -3,6 +3,7 @@
 
 #include "base/encoding.h"
 #include "base/strlist.h"
+#include "config/recipe.h"
 
 enum executor {
     EXECUTOR_DOCKER,
@@ -47,7 +48,8 @@ struct spec {
     int64_t max_output_bytes;
 
     /* For containers */
-    char *image;
+    char *image; /* what they run: if `recipe` has a base, that or the image built on it */
+    struct recipe recipe;
     enum pull_policy pull_policy;
     char *docker_host; /* unix:// or tcp://; NULL for the user's Docker context */
     char *network_mode;

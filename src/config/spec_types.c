@@ -25,6 +25,43 @@ static bool read_image(const struct setting *setting, const struct node *node, v
 
 const struct setting_type setting_image = {read_image, setting_write_text, setting_release_text};
 
+static int compare_texts(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+static bool read_packages(const struct setting *setting, const struct node *node, void *field,
+                          struct error *err)
+{
+    struct strlist *packages = field;
+    size_t bytes = 0;
+
+    if (!node_expect(node, JSON_ARRAY, err))
+        return false;
+    NODE_FOREACH(item, node) {
+        AUTO_FREE char *package = NULL;
+
+        if (!setting_read_text(setting, item, &package, err))
+            return false;
+        if (package[0] == '-')
+            return node_fail(
+                item, err,
+                "must be a package, not an option: configure the package manager in the base image");
+        bytes += strlen(package) + 1;
+        if (bytes > RECIPE_MAX_LIST_BYTES)
+            return node_fail(node, err,
+                             "is longer than %d bytes: build such an image yourself, and use `image`",
+                             RECIPE_MAX_LIST_BYTES);
+        if (!strlist_has(packages, package))
+            strlist_add(packages, package);
+    }
+    if (packages->count > 0)
+        qsort(packages->items, packages->count, sizeof(*packages->items), compare_texts);
+    return true;
+}
+
+const struct setting_type setting_packages = {read_packages, setting_write_list, setting_release_list};
+
 static bool read_docker_host(const struct setting *setting, const struct node *node, void *field,
                              struct error *err)
 {

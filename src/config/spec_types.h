@@ -13,3 +13,6 @@ extern const struct setting_type setting_env, setting_labels, setting_volumes, s
 
 /* struct gpus */
 extern const struct setting_type setting_gpus;
+
+/* struct strlist, sorted and without repeats */
+extern const struct setting_type setting_packages;

@@ -225,13 +225,8 @@ static void on_attach_overdue(void *context)
 void container_attach(struct docker_container *container)
 {
     static const struct stream_events events = {.data = on_attach_data, .failed = on_attach_failed};
-    struct engine *engine = &container->docker->engine;
 
-    container->stream = stream_open(engine->net, &engine->host.endpoint, &events, container);
-    buf_printf(stream_output(container->stream),
-               "POST /v%s/containers/%s/attach?stream=1&stdin=1&stdout=1&stderr=1 HTTP/1.1\r\n"
-               "Host: localhost\r\nConnection: Upgrade\r\nUpgrade: tcp\r\nContent-Length: 0\r\n\r\n",
-               engine->version, container->name);
+    container->stream = engine_attach(&container->docker->engine, container->name, &events, container);
     timer_start(container->attach_deadline, ENGINE_SLOW_MS);
 }
 

@@ -25,6 +25,18 @@ struct http_exchange *engine_send(struct engine *engine, struct http_request req
     return http_send(engine->net, &request, events, context);
 }
 
+struct stream *engine_attach(struct engine *engine, const char *container, const struct stream_events *events,
+                             void *context)
+{
+    struct stream *stream = stream_open(engine->net, &engine->host.endpoint, events, context);
+
+    buf_printf(stream_output(stream),
+               "POST /v%s/containers/%s/attach?stream=1&stdin=1&stdout=1&stderr=1 HTTP/1.1\r\n"
+               "Host: localhost\r\nConnection: Upgrade\r\nUpgrade: tcp\r\nContent-Length: 0\r\n\r\n",
+               engine->version, container);
+    return stream;
+}
+
 struct slice engine_json(const struct http_response *response)
 {
     struct slice value;

@@ -45,6 +45,10 @@ static inline bool engine_is_up(const struct engine *engine)
 struct http_exchange *engine_send(struct engine *engine, struct http_request request,
                                   struct http_events events, void *context);
 
+/* Asks for a container's standard streams. attach.h reads what comes back. */
+struct stream *engine_attach(struct engine *engine, const char *container, const struct stream_events *events,
+                             void *context);
+
 /* Reports that a request got no answer. The engine is down until a ping gets one. */
 void engine_lost(struct engine *engine, const struct error *cause);
 

@@ -1,9 +1,10 @@
 #include "runtime/docker/image.h"
 
 #include "base/clock.h"
-#include "base/json.h"
 #include "base/log.h"
 #include "runtime/docker/auth.h"
+#include "runtime/docker/build.h"
+#include "runtime/docker/progress.h"
 
 #include <uthash.h>
 #include <utlist.h>
@@ -11,8 +12,7 @@
 #define FRESH_US (60 * US_PER_SECOND)
 
 enum {
-    PULL_SILENCE_MS = 5 * 60 * 1000, /* a pull may take any time, so long as it reports progress */
-    MAX_LINE_BYTES = 1024 * 1024,
+    PULL_SILENCE_MS = 5 * 60 * 1000 /* a pull may take any time, so long as it reports progress */
 };
 
 struct image {
@@ -20,44 +20,13 @@ struct image {
     int64_t fresh_until_us;
     struct image_survey survey;
     struct image_wait *waits;
-    struct engine *engine;
-    struct auth *auth; /* set from the start of a fetch to its end */
+    struct images *images;
+    struct auth *auth; /* set from the start of a pull to its end */
     struct http_exchange *pull;
-    struct buf line;    /* the start of a progress report */
-    struct error fault; /* the first that the pull reported */
+    struct progress progress;
+    struct build *build; /* if it is made from a recipe */
     UT_hash_handle hh;
 };
-
-/* The engine has said 200 before it knows how the pull will end, so errors come as reports. */
-static void read_report(struct image *image)
-{
-    struct slice report;
-    struct error ignored;
-
-    if (image->fault.kind == ERROR_NONE && json_parse(buf_slice(&image->line), &report, &ignored)) {
-        AUTO_FREE char *message = json_to_text(json_get(json_get(report, "errorDetail"), "message"))
-                                      ?: json_to_text(json_get(report, "error"));
-
-        if (message)
-            error_set(&image->fault, ERROR_IMAGE, "%s", message);
-    }
-    buf_clear(&image->line);
-}
-
-static void on_progress(void *context, struct slice bytes)
-{
-    struct image *image = context;
-
-    while (bytes.size > 0) {
-        const char *end = memchr(bytes.data, '\n', bytes.size);
-        struct slice part = slice_head(bytes, end ? (size_t)(end - bytes.data) : bytes.size);
-
-        buf_append(&image->line, slice_head(part, MAX_LINE_BYTES - image->line.size));
-        bytes = slice_after(bytes, part.size + 1);
-        if (end)
-            read_report(image);
-    }
-}
 
 static void wake_waits(struct image *image, const struct error *err)
 {
@@ -69,29 +38,42 @@ static void wake_waits(struct image *image, const struct error *err)
     }
 }
 
+static void arrive(struct image *image)
+{
+    image->fresh_until_us = clock_now_us() + FRESH_US;
+    image->survey = (struct image_survey){0};
+    wake_waits(image, NULL);
+}
+
+static void on_built(void *context, bool is_new, const struct error *err)
+{
+    struct image *image = context;
+
+    image->images->builds += is_new;
+    if (err)
+        wake_waits(image, err);
+    else
+        arrive(image);
+}
+
+static void on_progress(void *context, struct slice bytes)
+{
+    progress_read(&((struct image *)context)->progress, bytes);
+}
+
 static void on_pulled(void *context, const struct http_response *response, const struct error *err)
 {
     struct image *image = context;
     struct error failure;
+    bool is_pulled = progress_end(&image->progress, response, err, &failure);
+    bool wants_login = !is_pulled && auth_explain(image->auth, &failure);
 
     image->pull = NULL;
-    read_report(image);
-    if (err)
-        failure = *err;
-    else if (!http_is_success(response->status))
-        engine_refusal(response, ERROR_IMAGE, &failure);
-    else
-        failure = image->fault;
-
-    bool wants_login = failure.kind != ERROR_NONE && auth_explain(image->auth, &failure);
-
     auth_free(image->auth);
     image->auth = NULL;
-    if (failure.kind == ERROR_NONE) {
+    if (is_pulled) {
         log_info("pulled the image %s", image->name);
-        image->fresh_until_us = clock_now_us() + FRESH_US;
-        image->survey = (struct image_survey){0};
-        wake_waits(image, NULL);
+        arrive(image);
         return;
     }
     if (wants_login)
@@ -124,8 +106,8 @@ static void pull(void *context)
         .method = "POST", .path = path, .headers = headers, .silence_ms = PULL_SILENCE_MS};
 
     log_info("pulling the image %s", image->name);
-    image->fault.kind = ERROR_NONE;
-    image->pull = engine_send(image->engine, request, (struct http_events){on_progress, on_pulled}, image);
+    image->pull =
+        engine_send(image->images->engine, request, (struct http_events){on_progress, on_pulled}, image);
 }
 
 static struct image *find(struct images *images, const char *name)
@@ -136,7 +118,7 @@ static struct image *find(struct images *images, const char *name)
     if (!image) {
         image = mem_alloc(sizeof(*image));
         image->name = mem_strdup(name);
-        image->engine = images->engine;
+        image->images = images;
         HASH_ADD_KEYPTR(hh, images->table, image->name, strlen(name), image);
     }
     return image;
@@ -147,19 +129,47 @@ struct image_survey *image_survey(struct images *images, const struct spec *spec
     return &find(images, spec->image)->survey;
 }
 
+bool image_is_fresh(struct images *images, const char *name)
+{
+    return clock_now_us() < find(images, name)->fresh_until_us;
+}
+
 bool image_is_stale(struct images *images, const struct spec *spec)
 {
-    return spec->pull_policy == PULL_ALWAYS && clock_now_us() >= find(images, spec->image)->fresh_until_us;
+    bool is_built = recipe_needs_build(&spec->recipe);
+    const char *pulled = is_built ? spec->recipe.base_image : spec->image;
+
+    return (is_built && !image_is_fresh(images, spec->image)) ||
+           (spec->pull_policy == PULL_ALWAYS && !image_is_fresh(images, pulled));
+}
+
+static struct image *wait_for(struct images *images, const char *name, struct image_wait *wait)
+{
+    wait->image = find(images, name);
+    DL_APPEND(wait->image->waits, wait);
+    return wait->image;
+}
+
+void image_pull(struct images *images, const char *name, struct image_wait *wait)
+{
+    struct image *image = wait_for(images, name, wait);
+
+    if (!image->auth)
+        image->auth = auth_find(net_loop(images->engine->net), image->name, pull, image);
 }
 
 void image_fetch(struct images *images, const struct spec *spec, struct image_wait *wait)
 {
-    struct image *image = find(images, spec->image);
+    if (!recipe_needs_build(&spec->recipe)) {
+        image_pull(images, spec->image, wait);
+        return;
+    }
 
-    wait->image = image;
-    DL_APPEND(image->waits, wait);
-    if (!image->auth)
-        image->auth = auth_find(net_loop(images->engine->net), image->name, pull, image);
+    struct image *image = wait_for(images, spec->image, wait);
+
+    if (!image->build)
+        image->build = build_new(images, spec, on_built, image);
+    build_run(image->build, spec->pull_policy);
 }
 
 void image_cancel_wait(struct image_wait *wait)
@@ -176,9 +186,12 @@ void images_clear(struct images *images)
     HASH_CLEAR(hh, images->table);
     for (struct image *next; image; image = next) {
         next = image->hh.next;
+        while (image->waits)
+            image_cancel_wait(image->waits);
         auth_free(image->auth);
         http_cancel(image->pull);
-        buf_free(&image->line);
+        progress_free(&image->progress);
+        build_free(image->build);
         free(image->name);
         free(image);
     }

@@ -125,12 +125,12 @@ static void on_image_missing(struct docker_container *container)
     struct error err;
 
     container->may_exist = false;
-    if (spec->pull_policy != PULL_NEVER && !container->has_fetched) {
+    if ((spec->pull_policy != PULL_NEVER || recipe_needs_build(&spec->recipe)) && !container->has_fetched) {
         image_fetch(&container->docker->images, spec, &container->image);
         return;
     }
     error_set(&err, ERROR_IMAGE, "the engine does not have the image `%s`%s", spec->image,
-              container->has_fetched ? ", even after pulling it"
+              container->has_fetched ? ", even after pulling or building it"
                                      : "; pull or build it there, or change `pull_policy` from `never`");
     container_fail(container, &err);
 }

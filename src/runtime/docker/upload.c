@@ -82,6 +82,25 @@ static la_ssize_t collect(struct archive *archive UNUSED, void *out, const void 
     return (la_ssize_t)size;
 }
 
+static bool begin(struct archive *archive, struct buf *out)
+{
+    return archive_write_set_format_ustar(archive) == ARCHIVE_OK &&
+           archive_write_open(archive, out, NULL, collect, NULL) == ARCHIVE_OK;
+}
+
+/* Frees the archive, and empties `out` if anything has failed. */
+static bool end(struct archive *archive, bool is_filled, struct buf *out, struct error *err)
+{
+    bool built = is_filled && archive_write_close(archive) == ARCHIVE_OK;
+
+    if (!built)
+        error_set(err, ERROR_SANDBOX, "cannot pack files for the engine: %s", archive_error_string(archive));
+    archive_write_free(archive);
+    if (!built)
+        buf_free(out);
+    return built;
+}
+
 const struct buf *upload_archive(struct uploads *uploads, enum upload_kind kind, struct error *err)
 {
     struct buf *out = &uploads->archives[kind];
@@ -90,16 +109,16 @@ const struct buf *upload_archive(struct uploads *uploads, enum upload_kind kind,
         return out;
 
     struct archive *archive = archive_write_new();
-    bool built = archive_write_set_format_ustar(archive) == ARCHIVE_OK &&
-                 archive_write_open(archive, out, NULL, collect, NULL) == ARCHIVE_OK &&
-                 add_files(archive, kind) && archive_write_close(archive) == ARCHIVE_OK;
 
-    if (!built)
-        error_set(err, ERROR_SANDBOX, "cannot pack the guest: %s", archive_error_string(archive));
-    archive_write_free(archive);
-    if (!built)
-        buf_free(out);
-    return built ? out : NULL;
+    return end(archive, begin(archive, out) && add_files(archive, kind), out, err) ? out : NULL;
+}
+
+bool upload_pack_dockerfile(struct buf *out, struct slice dockerfile, struct error *err)
+{
+    const struct file file = {"Dockerfile", AE_IFREG | 0644, 0, dockerfile};
+    struct archive *archive = archive_write_new();
+
+    return end(archive, begin(archive, out) && add_file(archive, "", file), out, err);
 }
 
 void uploads_free(struct uploads *uploads)

@@ -1,4 +1,4 @@
-/* The files that go into a container between its creation and its start, as tar archives. */
+/* Tar archives for the engine: the files that go into a container before its start, and into a build. */
 #pragma once
 
 #include "base/buf.h"
@@ -32,3 +32,6 @@ const char *upload_destination(enum upload_kind kind);
 const struct buf *upload_archive(struct uploads *uploads, enum upload_kind kind, struct error *err);
 
 void uploads_free(struct uploads *uploads);
+
+/* Fills the empty `out` with the context of a build. */
+bool upload_pack_dockerfile(struct buf *out, struct slice dockerfile, struct error *err);
