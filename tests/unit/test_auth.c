@@ -21,7 +21,7 @@ static void stop(void *loop)
 }
 
 /* The JSON that the engine would get; empty for no header. */
-static char *sent_for(const char *image, enum auth_use use)
+static char *sent_for(const char *image)
 {
     char directory[] = "/tmp/toolq-auth-XXXXXX";
     AUTO_FREE char *path = mem_format("%s/config.json", mkdtemp(directory));
@@ -37,7 +37,7 @@ static char *sent_for(const char *image, enum auth_use use)
 
     loop_run(loop);
 
-    AUTO_FREE char *header = auth_header(auth, use);
+    AUTO_FREE char *header = auth_header(auth);
 
     ck_assert(!header || base64_decode(&json, slice_of(strchr(header, ' ') + 1)));
     auth_free(auth);
@@ -67,7 +67,7 @@ TEST(a_login_goes_only_to_its_own_registry)
     };
 
     for (size_t i = 0; i < ARRAY_SIZE(passwords); i++) {
-        AUTO_FREE char *sent = sent_for(passwords[i][0], AUTH_PULL);
+        AUTO_FREE char *sent = sent_for(passwords[i][0]);
         const char *expected = passwords[i][1];
 
         ck_assert_msg(expected ? json_string_is(json_get(slice_of(sent), "password"), expected) : !*sent,
@@ -77,16 +77,14 @@ TEST(a_login_goes_only_to_its_own_registry)
 
 TEST(an_identity_token_is_passed_on)
 {
-    AUTO_FREE char *sent = sent_for("token.test/tools", AUTH_PULL);
+    AUTO_FREE char *sent = sent_for("token.test/tools");
 
     assert_slice(json_get(slice_of(sent), "identitytoken"), "\"t\"");
 }
 
-TEST(a_build_gets_one_login_under_the_engines_name_for_the_registry)
+TEST(the_login_has_the_engines_name_for_the_registry)
 {
-    AUTO_FREE char *sent = sent_for("python", AUTH_BUILD);
+    AUTO_FREE char *sent = sent_for("python");
 
-    ck_assert_str_eq(sent,
-                     "{\"https://index.docker.io/v1/\":{\"serveraddress\":\"https://index.docker.io/v1/\","
-                     "\"username\":\"u\",\"password\":\"hub\"}}");
+    assert_slice(json_get(slice_of(sent), "serveraddress"), "\"https://index.docker.io/v1/\"");
 }

@@ -179,28 +179,16 @@ struct auth *auth_find(struct loop *loop, const char *image, loop_callback *done
 }
 
 /* Padded, in the alphabet for URLs. The engine takes anything else for no login, and does not say so. */
-static char *encode_header(const char *name, struct slice json)
+char *auth_header(const struct auth *auth)
 {
     AUTO_BUF struct buf value = {0};
 
-    base64_encode(&value, json);
-    for (char *at = buf_text(&value); (at = strpbrk(at, "+/"));)
-        *at = *at == '+' ? '-' : '_';
-    return mem_format("%s: %s", name, value.data);
-}
-
-char *auth_header(const struct auth *auth, enum auth_use use)
-{
-    AUTO_BUF struct buf table = {0};
-
     if (auth->login.size == 0)
         return NULL;
-    if (use == AUTH_PULL)
-        return encode_header("X-Registry-Auth", buf_slice(&auth->login));
-    buf_append_byte(&table, '{');
-    json_put_raw(&table, server_of(auth), buf_slice(&auth->login));
-    buf_append_byte(&table, '}');
-    return encode_header("X-Registry-Config", buf_slice(&table));
+    base64_encode(&value, buf_slice(&auth->login));
+    for (char *at = buf_text(&value); (at = strpbrk(at, "+/"));)
+        *at = *at == '+' ? '-' : '_';
+    return mem_format("X-Registry-Auth: %s", value.data);
 }
 
 /* The engine passes a registry's 401 or 403 on only as words. */

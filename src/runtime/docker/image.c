@@ -95,7 +95,7 @@ static bool has_tag_or_digest(const char *name)
 static void pull(void *context)
 {
     struct image *image = context;
-    AUTO_FREE char *login = auth_header(image->auth, AUTH_PULL);
+    AUTO_FREE char *login = auth_header(image->auth);
     const char *const headers[] = {login, NULL};
     AUTO_FREE char *name = http_escape(image->name);
 
