@@ -46,11 +46,17 @@ double cli_number(const struct command *command, const char *option, const char 
     return number;
 }
 
+/* The lines of a build's log are indented. Any other line break is shown as an escape. */
 int cli_fail(const struct error *err)
 {
     AUTO_BUF struct buf message = {0};
+    const char *line = err->message;
 
-    utf8_append_printable(&message, slice_of(err->message));
+    for (const char *end; err->kind == ERROR_IMAGE && (end = strchr(line, '\n')); line = end + 1) {
+        utf8_append_printable(&message, (struct slice){line, (size_t)(end - line)});
+        buf_append_text(&message, "\n  ");
+    }
+    utf8_append_printable(&message, slice_of(line));
     fprintf(stderr, "toolq: %s\n", buf_text(&message));
     return err->kind == ERROR_INVALID ? CLI_MISUSE : CLI_FAILED;
 }

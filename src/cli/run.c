@@ -134,7 +134,9 @@ static int report(struct slice result, bool json)
     if (!kind)
         return CLI_OK;
     if (!json && strcmp(kind, error_kind_name(ERROR_EXIT)) != 0) {
-        error_set(&err, ERROR_SYSTEM, "%s: %s", kind, message ? message : "");
+        bool of_image = strcmp(kind, error_kind_name(ERROR_IMAGE)) == 0;
+
+        error_set(&err, of_image ? ERROR_IMAGE : ERROR_SYSTEM, "%s: %s", kind, message ? message : "");
         cli_fail(&err);
     }
 

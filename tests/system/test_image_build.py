@@ -287,6 +287,32 @@ def test_a_base_that_will_not_do_is_named(engine, build, recipe, complaint):
     assert not engine.containers()
 
 
+def test_run_shows_the_log_as_lines(bases, toolq, engine):
+    config = policy(base_image=bases.busybox(), system_packages=["broken"])
+    done = toolq("run", "--", "true", config=config, engine=engine)
+    assert done.returncode == 1
+    assert "\n  1000\n  no such package" in done.stderr
+
+
+def test_a_base_is_pulled_with_the_users_login(bases, private_registry, toolq, engine, build):
+    base = bases.busybox(name=private_registry.repository)
+    engine.docker("--config", private_registry.client, "push", base)
+    engine.docker("rmi", base)
+    assert "docker login" in build(base_image=base, system_packages=["a"])["error"]
+    private_registry.log_in(toolq.docker_config)
+    assert build(base_image=base, system_packages=["a"])["status"] == "built"
+
+
+def test_a_build_starts_over_when_its_engine_is_back(bases, engine, worker, client):
+    worker(options={"base_image": bases.busybox(), "system_packages": ["held"], "spares": 0})
+    job = client.send_shell("true")
+    abandoned = held_build(engine)
+    engine.restart()
+    release(engine, held_build(engine, other_than=abandoned))
+    result = client.result(job)
+    assert (result["success"], result.metadata["attempt"]) == (True, 1)
+
+
 def test_a_base_needs_a_shell(images, engine, build):
     assert "cannot run /bin/sh" in build(base_image=images.make(), system_packages=["a"])["error"]
     wait_for(lambda: not engine.containers())
