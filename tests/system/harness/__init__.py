@@ -1,6 +1,6 @@
 """Real servers and the real binary, for the system tests and the benchmarks. See docs/testing.md."""
 
-from .client import Client, Result, shell
+from .client import Client, Result, python, shell
 from .engine import BUSYBOX_IMAGE, PYTHON_IMAGE, SCIENCE_IMAGE, Engine, EngineError
 from .images import Images, Registry
 from .paths import BINARY, ROOT
@@ -27,6 +27,7 @@ __all__ = [
     "Toolq",
     "Worker",
     "free_port",
+    "python",
     "shell",
     "wait_for",
 ]

@@ -98,6 +98,14 @@ def shell(command, tenant=None, user=None, **extra):
     return envelope
 
 
+def python(code, **extra):
+    """Makes a python envelope, with the extras that shell takes."""
+    envelope = shell(None, **extra) | {"tool": "python"}
+    del envelope["arguments"]["command"]
+    envelope["arguments"]["code"] = code
+    return envelope
+
+
 def encode(envelope):
     if isinstance(envelope, bytes):
         return envelope
