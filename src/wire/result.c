@@ -7,9 +7,25 @@
 static const char *const our_members[] = {"success",   "status",   "result", "error",
                                           "timestamp", "metadata", NULL};
 static const char *const our_metadata[] = {
-    "job_id",        "trace_id",          "tool",     "rule",   "executor", "mode",       "container_id",
-    "worker",        "attempt",           "queue_ms", "run_ms", "cpu_ms",   "error_kind", "retryable",
-    "tool_metadata", "peak_memory_bytes", NULL,
+    "job_id",
+    "trace_id",
+    "tool",
+    "rule",
+    "executor",
+    "mode",
+    "container_id",
+    "worker",
+    "attempt",
+    "queue_ms",
+    "run_ms",
+    "cpu_ms",
+    "error_kind",
+    "retryable",
+    "tool_metadata",
+    "peak_memory_bytes",
+    "input_line",
+    "input_hash",
+    NULL,
 };
 
 /* The members before `metadata`, as JSON. */
