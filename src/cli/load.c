@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/json.h"
+#include "cli/app.h"
 #include "queues/client.h"
 
 #include <ctype.h>
@@ -21,7 +22,7 @@ struct load {
     struct load_outcome *outcome;
     struct error *err;
 
-    struct loop *loop;
+    struct app app;
     struct client *client;
     struct timer *watchdog;
     struct caller *callers;
@@ -143,11 +144,20 @@ static void on_failed(void *context, const struct error *err)
     finish(load);
 }
 
+static void on_signal(void *context)
+{
+    struct load *load = context;
+    struct error err;
+
+    error_set(&err, ERROR_SYSTEM, "interrupted, with %zu of %zu calls answered", load->answered, load->total);
+    on_failed(load, &err);
+}
+
 static void on_closed(void *context)
 {
     struct load *load = context;
 
-    loop_stop(load->loop);
+    loop_stop(load->app.loop);
 }
 
 static void on_silence(void *context)
@@ -174,13 +184,13 @@ static bool drive(struct load *load)
     load->client->events = &events;
     load->client->context = load;
     load->run_id = mem_format("bench-%d-%" PRId64, getpid(), clock_wall_us());
-    load->watchdog = timer_new(load->loop, on_silence, load);
+    load->watchdog = timer_new(load->app.loop, on_silence, load);
     load->callers = mem_alloc(caller_count * sizeof *load->callers);
     for (struct caller *caller = load->callers; caller < load->callers + caller_count; caller++)
-        *caller = (struct caller){.load = load, .pause = timer_new(load->loop, send_call, caller)};
+        *caller = (struct caller){.load = load, .pause = timer_new(load->app.loop, send_call, caller)};
 
     keep_waiting(load);
-    loop_run(load->loop);
+    loop_run(load->app.loop);
 
     for (struct caller *caller = load->callers; caller < load->callers + caller_count; caller++) {
         timer_free(caller->pause);
@@ -199,15 +209,12 @@ bool load_run(const struct queue_config *queue, const struct load_plan *plan, st
         .plan = plan, .outcome = outcome, .err = err, .total = plan->warmup_calls + plan->timed_calls};
 
     *outcome = (struct load_outcome){.latencies_us = mem_alloc(plan->timed_calls * sizeof(int64_t))};
-    load.loop = loop_new(err);
-    if (!load.loop)
+    if (!app_open(&load.app, on_signal, &load, err))
         return false;
+    load.client = client_open(load.app.net, queue, err);
 
-    struct net *net = net_new(load.loop, err);
-    load.client = net ? client_open(net, queue, err) : NULL;
     bool answered = load.client && drive(&load);
 
-    net_free(net);
-    loop_free(load.loop);
+    app_close(&load.app);
     return answered || error_wrap(err, "%s", queue->name);
 }
