@@ -27,11 +27,7 @@ static const struct percentile {
 
 static size_t count_option(const char *option, double lowest, double highest)
 {
-    double number = cli_number(&bench_command, option, optarg, lowest, highest);
-
-    if (number != (double)(size_t)number)
-        exit(cli_misuse(&bench_command, "%s needs a whole number", option));
-    return (size_t)number;
+    return cli_count(&bench_command, option, optarg, lowest, highest);
 }
 
 static struct arguments read_arguments(int argc, char **argv)

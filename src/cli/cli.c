@@ -46,6 +46,29 @@ double cli_number(const struct command *command, const char *option, const char 
     return number;
 }
 
+size_t cli_count(const struct command *command, const char *option, const char *text, double lowest,
+                 double highest)
+{
+    double number = cli_number(command, option, text, lowest, highest);
+
+    if (number != (double)(size_t)number)
+        exit(cli_misuse(command, "%s needs a whole number", option));
+    return (size_t)number;
+}
+
+void cli_say(const char *format, ...)
+{
+    AUTO_BUF struct buf message = {0};
+    struct error said;
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(said.message, sizeof(said.message), format, arguments);
+    va_end(arguments);
+    utf8_append_printable(&message, slice_of(said.message));
+    fprintf(stderr, "toolq: %s\n", buf_text(&message));
+}
+
 /* The lines of a build's log are indented. Any other line break is shown as an escape. */
 int cli_fail(const struct error *err)
 {

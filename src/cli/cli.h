@@ -23,7 +23,7 @@ struct command {
 };
 
 extern const struct command bench_command, check_command, explain_command, run_command, serve_command,
-    image_command, sweep_command;
+    image_command, sweep_command, submit_command;
 
 /* Every command takes these. Put CLI_COMMON_OPTIONS last in its table of options. */
 #define CLI_COMMON_OPTIONS                                                                                   \
@@ -43,6 +43,13 @@ int cli_next_option(const struct command *command, int argc, char **argv, const 
 /* Reads an option's value as a number from `lowest` to `highest`, or ends the process, naming the option. */
 double cli_number(const struct command *command, const char *option, const char *text, double lowest,
                   double highest);
+
+/* Likewise, for a whole number. */
+size_t cli_count(const struct command *command, const char *option, const char *text, double lowest,
+                 double highest);
+
+/* Prints a line to standard error, after the program's name, with control characters escaped. */
+void cli_say(const char *format, ...) PRINTF_LIKE(1);
 
 /* Each prints its message to standard error and returns the exit status that goes with it. */
 int cli_fail(const struct error *err);
