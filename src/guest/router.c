@@ -10,6 +10,7 @@
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -84,6 +85,16 @@ static _Noreturn void become_keeper(struct router *router, unsigned index)
     dup2(fd, router->link->input_fd);
     dup2(fd, router->link->output_fd);
     close(fd);
+
+    /* On gVisor an inherited signalfd wakes its reader only for the signals of the process that made it. */
+    sigset_t child;
+
+    sigemptyset(&child);
+    sigaddset(&child, SIGCHLD);
+    close(router->signals);
+    router->signals = signalfd(-1, &child, SFD_NONBLOCK | SFD_CLOEXEC);
+    if (router->signals < 0)
+        _exit(EXIT_FAILURE);
 
     struct link link = link_open(router->link->input_fd, router->link->output_fd, false);
 
