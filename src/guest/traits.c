@@ -15,7 +15,8 @@ void traits_read(struct traits *traits)
     for (int resource = 0; resource < RLIM_NLIMITS; resource++)
         getrlimit(resource, &traits->limits[resource]);
     sched_getaffinity(0, sizeof(traits->affinity), &traits->affinity);
-    syscall(SYS_sched_getattr, 0, traits->scheduling, sizeof(traits->scheduling), 0);
+    if (syscall(SYS_sched_getattr, 0, traits->scheduling, sizeof(traits->scheduling), 0) < 0)
+        traits->scheduling[0] = (uint64_t)getpriority(PRIO_PROCESS, 0); /* all that gVisor has */
 }
 
 static const char *difference(const struct traits *a, const struct traits *b)
