@@ -35,10 +35,7 @@ bool profile_read(const char *name, struct buf *text, struct slice *object, stru
     *object = (struct slice){0};
     if (!file_read(text, path, MAX_FILE_BYTES))
         return errno == ENOENT || errno == ENOTDIR || error_from_errno(err, "cannot read %s", path);
-
-    const char *content = slice_without_bom(slice_of(buf_text(text))).data;
-
-    if (!content[strspn(content, " \t\r\n")])
+    if (strspn(buf_text(text), " \t\r\n") == text->size)
         return true;
     return (json_parse(buf_slice(text), object, err) &&
             json_expect(*object, JSON_OBJECT, slice_of(name), err)) ||
