@@ -41,6 +41,7 @@ struct spec {
     struct strlist env;            /* NAME=value */
     struct strlist shell;          /* the words before a command string */
     struct strlist worker_command; /* argv; empty for none */
+    struct strlist preload;        /* Python modules */
     double idle_ttl_seconds;
     int64_t max_containers; /* at most the worker's */
     int64_t spares;

@@ -3,6 +3,8 @@
 #include "base/strlist.h"
 #include "config/spec.h"
 
+#include <ctype.h>
+
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
 
 static bool is_made_of(const char *text, const char *characters)
@@ -311,6 +313,28 @@ static bool read_shell(const struct setting *setting, const struct node *node, v
 }
 
 const struct setting_type setting_shell = {read_shell, setting_write_list, setting_release_list};
+
+static bool is_module_name(const char *name)
+{
+    for (const char *at = name; *at; at++)
+        if (!isalnum((unsigned char)*at) && !strchr("._", *at) && !(*at & 0x80))
+            return false;
+    return *name && *name != '.' && name[strlen(name) - 1] != '.' && !strstr(name, "..");
+}
+
+static bool read_modules(const struct setting *setting, const struct node *node, void *field,
+                         struct error *err)
+{
+    if (!setting_read_list(setting, node, field, err))
+        return false;
+    NODE_FOREACH(item, node)
+        if (!is_module_name(item->text))
+            return node_fail(item, err,
+                             "must be a module as `import` names it, such as \"matplotlib.pyplot\"");
+    return true;
+}
+
+const struct setting_type setting_modules = {read_modules, setting_write_list, setting_release_list};
 
 static bool read_command(const struct setting *setting, const struct node *node, void *field,
                          struct error *err)

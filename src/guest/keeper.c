@@ -5,10 +5,12 @@
 #include "guest/collect.h"
 #include "guest/fs.h"
 #include "guest/meter.h"
+#include "guest/python.h"
 #include "guest/request.h"
 #include "guest/tree.h"
 #include "guest/wipe.h"
 
+#include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -25,9 +27,20 @@ enum {
     LONGEST_LOOK_US = 1000000
 };
 
+enum {
+    FD_INPUT,
+    FD_OUTPUT,
+    FD_SIGNALS,
+    FD_STDOUT,
+    FD_STDERR,
+    FD_ZYGOTE,
+    FD_SERVER
+};
+
 enum call_state {
     CALL_NONE,
     CALL_ARRIVING,
+    CALL_WAITING, /* for a process from the fork server */
     CALL_RUNNING,
     CALL_OVER, /* and yet to be reported */
 };
@@ -44,6 +57,7 @@ struct call {
     int64_t started_us;
     int64_t look_us; /* when to see next whether it sleeps */
     bool started, cancelled, faulted, asleep;
+    bool said_waiting, said_started;
 };
 
 struct keeper {
@@ -51,6 +65,8 @@ struct keeper {
     struct link *link;
     struct wiper *wiper;
     int signals;
+    struct server *server;
+    struct python python;
 
     struct call call;
     struct error fault;
@@ -59,25 +75,78 @@ struct keeper {
     int64_t flush_us; /* until when output is being held, or NEVER */
 };
 
-static bool launch(struct keeper *keeper, struct error *err)
+/* The processes that this one reaps itself. */
+static struct tree own_tree(const struct keeper *keeper)
+{
+    return (struct tree){.server = &keeper->server->pid, .zygote = *keeper->python.zygote.pid};
+}
+
+static void start_clocks(struct keeper *keeper)
+{
+    struct call *call = &keeper->call;
+
+    call->tree = own_tree(keeper);
+    call->started_us = clock_now_us();
+    call->look_us = call->started_us + FIRST_LOOK_US;
+    call->meter = meter_start(call->run.max_cpu_us);
+    call->earlier_oom_kills = oom_kills(&keeper->guest->oom);
+}
+
+static void note_start(struct call *call, bool started)
+{
+    call->started = started;
+    call->faulted = !started;
+    call->state = started ? CALL_RUNNING : CALL_OVER;
+}
+
+static void advance_python(struct keeper *keeper)
+{
+    struct call *call = &keeper->call;
+
+    start_clocks(keeper);
+
+    enum python_progress progress = python_advance(&keeper->python, &call->tree, &keeper->fault);
+
+    if (progress != PYTHON_WAITING) {
+        note_start(call, progress != PYTHON_FAILED);
+        if (call->said_waiting && !call->said_started)
+            frame_put(&keeper->link->output, FRAME_STARTED, call->id, SLICE(""));
+        call->said_started = call->said_waiting;
+        return;
+    }
+    call->state = CALL_WAITING;
+    call->started = false;
+    if (keeper->python.zygote.state == ZYGOTE_CALLED && !call->said_waiting) {
+        frame_put(&keeper->link->output, FRAME_WAITING, call->id, SLICE(""));
+        call->said_waiting = true;
+    }
+}
+
+static void launch(struct keeper *keeper)
 {
     const struct guest *guest = keeper->guest;
     struct call *call = &keeper->call;
+    struct error *err = &keeper->fault;
     struct command command = {.yields_cpu = guest->is_init, .oom = getpid() == 1 ? &guest->oom : NULL};
     AUTO_CLOSE int out_fd = -1;
     AUTO_CLOSE int err_fd = -1;
 
     if (!request_complete(&keeper->request, call->run.flags, &command, err) ||
         !capture_open(&keeper->out, call->id, &call->run, &out_fd, err) ||
-        !capture_open(&keeper->err, call->id, &call->run, &err_fd, err))
-        return false;
+        !capture_open(&keeper->err, call->id, &call->run, &err_fd, err)) {
+        note_start(call, false);
+        return;
+    }
     command.stdio[STDOUT_FILENO] = out_fd;
     command.stdio[STDERR_FILENO] = err_fd;
-    call->started_us = clock_now_us();
-    call->look_us = call->started_us + FIRST_LOOK_US;
-    call->meter = meter_start(call->run.max_cpu_us);
-    call->earlier_oom_kills = oom_kills(&guest->oom);
-    return spawn(&command, &call->tree.main, err);
+    if (call->run.flags & RUN_PYTHON) {
+        python_begin(&keeper->python, &keeper->request, &command, call->run.flags & RUN_NEW_INTERPRETER);
+        out_fd = err_fd = -1;
+        advance_python(keeper);
+    } else {
+        start_clocks(keeper);
+        note_start(call, spawn(&command, &call->tree.main, err));
+    }
 }
 
 static void run(struct keeper *keeper, struct frame *frame)
@@ -85,38 +154,46 @@ static void run(struct keeper *keeper, struct frame *frame)
     struct call *call = &keeper->call;
 
     call->state = CALL_OVER;
-    if (!frame_take_prefix(frame, &call->run, sizeof(call->run))) {
+    if (!frame_take_prefix(frame, &call->run, sizeof(call->run)))
         keeper->link->closed = true;
-        return;
-    }
-    if (call->faulted || keeper->request.args.size == 0)
-        return;
-    call->started = launch(keeper, &keeper->fault);
-    call->faulted = !call->started;
-    if (call->started)
-        call->state = CALL_RUNNING;
+    else if (!call->faulted && keeper->request.args.size > 0)
+        launch(keeper);
 }
 
 /* A call is over when its main process is, except that a cancelled one's other processes get their grace. */
-static void reap(struct call *call)
+static void reap(struct keeper *keeper)
 {
-    bool any_left = tree_reap(&call->tree);
+    struct call *call = &keeper->call;
+    struct zygote *zygote = &keeper->python.zygote;
 
-    if (call->state == CALL_RUNNING && call->tree.main == 0 && !(call->cancelled && any_left))
+    tree_reap(&call->tree);
+    if (call->state != CALL_RUNNING)
+        return;
+    if (!call->tree.root) {
+        if (call->tree.main == 0 && !(call->cancelled && tree_has_living(&call->tree)))
+            call->state = CALL_OVER;
+        return;
+    }
+    zygote_listen(zygote, &call->tree);
+    if (zygote->state != ZYGOTE_BUSY && !call->cancelled && !python_has_begun(&keeper->python))
+        advance_python(keeper);
+    else if (zygote->state != ZYGOTE_BUSY || (call->tree.main == 0 && !call->cancelled))
         call->state = CALL_OVER;
 }
 
-static void cancel(struct call *call)
+static void cancel(struct keeper *keeper)
 {
-    reap(call);
+    struct call *call = &keeper->call;
+
+    reap(keeper);
     if (call->cancelled || call->state == CALL_NONE || call->state == CALL_OVER)
         return;
     call->cancelled = true;
-    if (call->state == CALL_ARRIVING) {
+    if (call->state != CALL_RUNNING) {
         call->state = CALL_OVER;
         return;
     }
-    tree_terminate();
+    tree_terminate(&call->tree);
     call->kill_us = clock_now_us() + FRAME_KILL_GRACE_MS * US_PER_MS;
 }
 
@@ -137,15 +214,18 @@ static void handle(struct keeper *keeper, struct frame *frame)
 {
     struct call *call = &keeper->call;
 
-    if (frame->type == FRAME_HEARTBEAT)
+    if (frame->call == 0) {
+        server_configure(keeper->server, frame, keeper->link);
         return;
+    }
     if (frame->type == FRAME_CANCEL) {
         if (frame->call == call->id)
-            cancel(call);
+            cancel(keeper);
         return;
     }
     if (call->state == CALL_NONE)
-        *call = (struct call){.state = CALL_ARRIVING, .id = frame->call, .kill_us = NEVER};
+        *call = (struct call){
+            .state = CALL_ARRIVING, .id = frame->call, .tree = own_tree(keeper), .kill_us = NEVER};
     if (call->state != CALL_ARRIVING || frame->call != call->id)
         keeper->link->closed = true;
     else if (frame->type == FRAME_RUN)
@@ -157,7 +237,7 @@ static void handle(struct keeper *keeper, struct frame *frame)
 static struct frame_exit describe_exit(const struct keeper *keeper)
 {
     const struct call *call = &keeper->call;
-    int status = call->tree.status;
+    int status = call->tree.main ? SIGKILL : call->tree.status;
     struct frame_exit result = {
         .flags = call->cancelled ? EXIT_CANCELLED : 0,
         .code = (uint16_t)(WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status)),
@@ -185,6 +265,7 @@ static void report(struct keeper *keeper)
 
     capture_finish(&keeper->out);
     capture_finish(&keeper->err);
+    python_send_answer(&keeper->python, keeper->link, call->id, call->run.max_file_bytes);
     if (call->started && request->globs.size > 0)
         call->faulted = !collect_files(keeper->link, call->id, request->directory, buf_slice(&request->globs),
                                        call->run.max_file_bytes, &keeper->fault);
@@ -207,7 +288,7 @@ static bool tidy(struct keeper *keeper, struct error *err)
     }
     if (!used_directory)
         return true;
-    if (!traits_verify(&guest->traits, err))
+    if (!traits_verify(0, &guest->traits, err))
         return false;
     if (!fs_remove(keeper->request.path))
         return error_from_errno(err, "cannot remove the call's directory");
@@ -216,17 +297,54 @@ static bool tidy(struct keeper *keeper, struct error *err)
     return access(guest->work, W_OK | X_OK) == 0 || error_from_errno(err, "cannot use %s", guest->work);
 }
 
+/* Under a router, the processes of a zygote that is lost are out of a keeper's reach. The router kills them
+ * and ends the call, as it does whenever a keeper is gone. */
+static void resign(struct keeper *keeper)
+{
+    capture_finish(&keeper->out);
+    capture_finish(&keeper->err);
+    link_flush(keeper->link);
+    keeper->link->closed = true;
+}
+
+static bool kill_call(struct keeper *keeper, struct error *err)
+{
+    struct zygote *zygote = &keeper->python.zygote;
+    struct tree *tree = &keeper->call.tree;
+    struct tree own = own_tree(keeper);
+
+    server_interrupt(keeper->server);
+    if (!tree->root)
+        return tree_kill(tree, err);
+    zygote_kill_call(zygote, tree);
+    if (zygote->state != ZYGOTE_EMPTY) {
+        zygote_drop(zygote);
+        own.server = NULL; /* the zygote may live, and have the call beneath it */
+        if (getpid() != 1)
+            resign(keeper);
+    }
+
+    bool ok = tree_kill(&own, err);
+
+    if (!own.server)
+        keeper->server->pid = 0;
+    return ok;
+}
+
 static void finish(struct keeper *keeper)
 {
     struct call *call = &keeper->call;
     struct error reason;
-    bool fit = tree_kill(&call->tree, &reason);
+    bool fit = kill_call(keeper, &reason);
 
+    if (keeper->link->closed)
+        return;
     report(keeper);
 
     /* With other slots, the caller's next call could start in one of them, and find the disk still full. */
     if (keeper->guest->slots == 1 && !(call->run.flags & RUN_BUSY))
         link_flush(keeper->link);
+    python_end(&keeper->python);
     fit = tidy(keeper, &reason) && fit;
     link_put_release(keeper->link, call->id, fit ? NULL : &reason);
     call->state = CALL_NONE;
@@ -256,10 +374,35 @@ static void look_for_sleep(struct keeper *keeper)
     if (now_us < call->look_us)
         return;
     call->look_us = now_us + MIN(now_us - call->started_us, LONGEST_LOOK_US);
-    if (tree_is_asleep() == call->asleep)
+    if (call->tree.root)
+        zygote_nudge(&keeper->python.zygote);
+    if (tree_is_asleep(&call->tree) == call->asleep)
         return;
     call->asleep = !call->asleep;
     frame_put(&keeper->link->output, FRAME_ASLEEP, call->id, BYTES_OF(call->asleep));
+}
+
+static int64_t next_duty_us(const struct call *call)
+{
+    if (call->state == CALL_WAITING)
+        return call->look_us;
+    return call->state == CALL_RUNNING ? MIN(MIN(call->kill_us, call->look_us), call->meter.check_us) : NEVER;
+}
+
+static void do_duties(struct keeper *keeper)
+{
+    struct call *call = &keeper->call;
+
+    if (call->state == CALL_WAITING) {
+        if (clock_now_us() >= call->look_us)
+            zygote_nudge(&keeper->python.zygote);
+        advance_python(keeper);
+    }
+    if (call->state == CALL_RUNNING &&
+        (clock_now_us() >= call->kill_us || meter_check(&call->meter, &call->tree)))
+        call->state = CALL_OVER;
+    if (call->state == CALL_RUNNING)
+        look_for_sleep(keeper);
 }
 
 static void await_events(struct keeper *keeper)
@@ -268,34 +411,34 @@ static void await_events(struct keeper *keeper)
     struct call *call = &keeper->call;
     bool congested = link_is_congested(link);
     bool blocked = link->output.size > 0 && keeper->flush_us == NEVER;
-    int64_t due_us =
-        call->state == CALL_RUNNING ? MIN(MIN(call->kill_us, call->look_us), call->meter.check_us) : NEVER;
+    bool hears_zygote = call->state == CALL_WAITING || (call->state == CALL_RUNNING && call->tree.root);
     int64_t silence_us = link_check_silence(link);
-    struct pollfd fds[] = {
-        {link->input_fd, POLLIN, 0},
-        {keeper->signals, POLLIN, 0},
-        {congested ? -1 : keeper->out.fd, POLLIN, 0},
-        {congested ? -1 : keeper->err.fd, POLLIN, 0},
-        {blocked ? link->output_fd : -1, POLLOUT, 0},
+    struct pollfd fds[FD_SERVER + SERVER_FDS] = {
+        [FD_INPUT] = {link->input_fd, POLLIN, 0},
+        [FD_OUTPUT] = {blocked ? link->output_fd : -1, POLLOUT, 0},
+        [FD_SIGNALS] = {keeper->signals, POLLIN, 0},
+        [FD_STDOUT] = {congested ? -1 : keeper->out.fd, POLLIN, 0},
+        [FD_STDERR] = {congested ? -1 : keeper->err.fd, POLLIN, 0},
+        [FD_ZYGOTE] = {hears_zygote ? keeper->python.zygote.fd : -1, POLLIN, 0},
     };
+    int64_t server_us = server_watch(keeper->server, &fds[FD_SERVER]);
 
-    poll_until(fds, ARRAY_SIZE(fds), MIN(silence_us, MIN(due_us, keeper->flush_us)));
-    if (fds[0].revents)
+    poll_until(fds, ARRAY_SIZE(fds),
+               MIN(MIN(silence_us, server_us), MIN(next_duty_us(call), keeper->flush_us)));
+    server_tend(keeper->server, &fds[FD_SERVER], link);
+    if (fds[FD_INPUT].revents)
         link_receive(link);
-    if (fds[1].revents) {
+    if (fds[FD_SIGNALS].revents)
         signals_take(keeper->signals);
-        reap(call);
-    }
-    capture_poll(&keeper->out, fds[2].revents);
-    capture_poll(&keeper->err, fds[3].revents);
-    if (call->state == CALL_RUNNING &&
-        (clock_now_us() >= call->kill_us || meter_check(&call->meter, &call->tree)))
-        call->state = CALL_OVER;
-    if (call->state == CALL_RUNNING)
-        look_for_sleep(keeper);
+    if (fds[FD_SIGNALS].revents || fds[FD_ZYGOTE].revents)
+        reap(keeper);
+    capture_poll(&keeper->out, fds[FD_STDOUT].revents);
+    capture_poll(&keeper->err, fds[FD_STDERR].revents);
+    do_duties(keeper);
 }
 
-void keeper_run(const struct guest *guest, unsigned slot, struct link *link, int signals, struct wiper *wiper)
+void keeper_run(const struct guest *guest, unsigned slot, struct link *link, int signals,
+                struct server *server, struct wiper *wiper)
 {
     AUTO_FREE char *path = request_path(guest->work, slot);
     struct keeper keeper = {
@@ -303,6 +446,7 @@ void keeper_run(const struct guest *guest, unsigned slot, struct link *link, int
         .link = link,
         .wiper = wiper,
         .signals = signals,
+        .server = server,
         .out = {.link = link, .type = FRAME_STDOUT, .fd = -1},
         .err = {.link = link, .type = FRAME_STDERR, .fd = -1},
         .flush_us = NEVER,
@@ -310,6 +454,8 @@ void keeper_run(const struct guest *guest, unsigned slot, struct link *link, int
     struct frame frame;
 
     request_init(&keeper.request, path);
+    python_init(&keeper.python, server, slot);
+    keeper.call.tree = own_tree(&keeper);
     for (flush_or_hold(&keeper); !link->closed; flush_or_hold(&keeper)) {
         await_events(&keeper);
         while (!link->closed && link_next(link, &frame))
@@ -317,6 +463,6 @@ void keeper_run(const struct guest *guest, unsigned slot, struct link *link, int
         if (keeper.call.state == CALL_OVER)
             finish(&keeper);
     }
-    tree_kill(&keeper.call.tree, &keeper.fault);
+    tree_kill(&(struct tree){0}, &keeper.fault);
     fs_remove(path);
 }

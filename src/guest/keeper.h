@@ -4,10 +4,11 @@
 
 #include "guest/guest.h"
 #include "guest/link.h"
+#include "guest/server.h"
 
 struct wiper;
 
 /* Serves calls until the link closes. `signals` is a signalfd for SIGCHLD, and `wiper` is NULL unless the
  * guest is clean. It leaves no process behind, but its memory is left for exit to free. */
 void keeper_run(const struct guest *guest, unsigned slot, struct link *link, int signals,
-                struct wiper *wiper);
+                struct server *server, struct wiper *wiper);

@@ -119,13 +119,16 @@ static bool serve(const struct guest *guest, int signals, struct error *err)
 {
     struct link link = link_open(STDIN_FILENO, STDOUT_FILENO, true);
     struct wiper *wiper = NULL;
+    struct server server;
 
+    if (!server_init(&server, guest, err))
+        return false;
     if (guest->slots > 1 || !guest->is_init)
-        return router_run(guest, &link, signals, err);
+        return router_run(guest, &link, signals, &server, err);
     if (guest->clean && !(wiper = wiper_new(guest, err)))
         return false;
     frame_put(&link.output, FRAME_HELLO, 0, SLICE(""));
-    keeper_run(guest, 0, &link, signals, wiper);
+    keeper_run(guest, 0, &link, signals, &server, wiper);
     return true;
 }
 
@@ -139,7 +142,7 @@ static bool run(struct guest *guest, struct error *err)
     if (signals < 0)
         return error_from_errno(err, "cannot watch for signals");
     oom_open(&guest->oom, guest->is_init);
-    traits_read(&guest->traits);
+    traits_read(0, &guest->traits);
     prctl(PR_SET_NAME, "toolq-guest");
 
     /* Tool code runs as our user. This keeps it out of our memory and away from the channel. */

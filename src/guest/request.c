@@ -40,6 +40,12 @@ void request_reset(struct request *request)
     fs_close(&request->input);
     for (char **variable = environ; *variable; variable++)
         append_word(&request->env, *variable);
+    request->inherited_env_bytes = request->env.size;
+}
+
+struct slice request_own_variables(const struct request *request)
+{
+    return slice_after(buf_slice(&request->env), request->inherited_env_bytes);
 }
 
 static bool make_directory(struct request *request, struct error *err)
@@ -159,6 +165,7 @@ static char **point_at(struct buf *words, struct buf *pointers, size_t *count)
     char *text = buf_text(words);
     char *word = NULL;
 
+    buf_clear(pointers);
     for (size_t at = 0; at < words->size; at += strlen(word) + 1) {
         word = text + at;
         buf_append(pointers, BYTES_OF(word));
@@ -184,7 +191,7 @@ static int compare_variables(const void *left, const void *right)
     return order ? order : (a > b) - (a < b);
 }
 
-static char **make_environment(struct request *request)
+char **request_environment(struct request *request)
 {
     size_t count;
     size_t kept = 0;
@@ -212,7 +219,7 @@ bool request_complete(struct request *request, uint64_t run_flags, struct comman
     if (run_flags & RUN_NAME_ENVELOPE)
         name_envelope(request);
     command->argv = point_at(&request->args, &request->argv, &count);
-    command->envp = make_environment(request);
+    command->envp = request_environment(request);
     command->directory = request->directory;
     command->cwd = request->cwd.size > 1 ? buf_text(&request->cwd) : NULL;
     command->stdio[STDIN_FILENO] = request->input;

@@ -11,6 +11,7 @@ struct request {
 
     /* Each word ends with NUL. */
     struct buf args, env, globs;
+    size_t inherited_env_bytes;
 
     struct buf cwd;
     struct buf file_name; /* the last */
@@ -28,6 +29,12 @@ bool request_add(struct request *request, struct frame *frame, struct error *err
 /* Fills in the words, directories and standard input of `command`, which are valid until request_reset(). */
 bool request_complete(struct request *request, uint64_t run_flags, struct command *command,
                       struct error *err);
+
+/* The guest's variables and the request's, as for execve(). Valid until the request changes. */
+char **request_environment(struct request *request);
+
+/* The words of `env` that came in frames. */
+struct slice request_own_variables(const struct request *request);
 
 /* Forgets the call, but leaves its directory on disk. */
 void request_reset(struct request *request);

@@ -44,6 +44,7 @@ struct router {
     const struct guest *guest;
     struct link *link;
     int signals;
+    struct server *server;
 
     unsigned used; /* slots past this have never had a keeper */
     struct slot *slots;
@@ -57,7 +58,8 @@ enum {
     FD_INPUT,
     FD_OUTPUT,
     FD_SIGNALS,
-    FIXED_FDS
+    FD_SERVER,
+    FIXED_FDS = FD_SERVER + SERVER_FDS
 };
 
 static void disconnect(struct slot *slot)
@@ -76,6 +78,7 @@ static _Noreturn void become_keeper(struct router *router, unsigned index)
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, NULL);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
+    server_disown(router->server);
     router->slots[index].far_end = -1;
     for (unsigned i = 0; i < router->used; i++)
         disconnect(&router->slots[i]);
@@ -98,7 +101,7 @@ static _Noreturn void become_keeper(struct router *router, unsigned index)
 
     struct link link = link_open(router->link->input_fd, router->link->output_fd, false);
 
-    keeper_run(router->guest, index, &link, router->signals, NULL);
+    keeper_run(router->guest, index, &link, router->signals, router->server, NULL);
     _exit(EXIT_SUCCESS);
 }
 
@@ -169,10 +172,12 @@ static struct slot *admit(struct router *router, uint32_t id)
     return NULL;
 }
 
-static void pass_to_keeper(struct router *router, const struct frame *frame)
+static void pass_to_keeper(struct router *router, struct frame *frame)
 {
-    if (frame->type == FRAME_HEARTBEAT)
+    if (frame->call == 0) {
+        server_configure(router->server, frame, router->link);
         return;
+    }
 
     struct slot *slot = slot_of(router, frame->call);
 
@@ -192,7 +197,7 @@ static void release(struct router *router, struct call *call)
 {
     struct error reason;
     bool fit = router->has_survivors ? error_set(&reason, ERROR_SANDBOX, TREE_SURVIVORS)
-                                     : traits_verify(&router->guest->traits, &reason);
+                                     : traits_verify(0, &router->guest->traits, &reason);
 
     link_put_release(router->link, call->id, fit ? NULL : &reason);
     call->state = CALL_NONE;
@@ -233,6 +238,7 @@ static void bury_keeper(struct router *router, unsigned index)
     struct slot *slot = &router->slots[index];
 
     router->keepers[index] = 0;
+    router->server->zygotes[index] = 0;
     while (link_receive(&slot->link))
         pass_to_worker(router, slot);
     if (slot->call.state != CALL_NONE && is_untouched(slot)) {
@@ -251,6 +257,8 @@ static void reap(struct router *router)
     pid_t pid;
 
     while ((pid = waitpid(-1, &status, WNOHANG | WUNTRACED | __WALL)) > 0) {
+        if (pid == router->server->pid && !WIFSTOPPED(status))
+            router->server->pid = 0;
         for (unsigned i = 0; i < router->used; i++) {
             if (router->keepers[i] != pid)
                 continue;
@@ -262,9 +270,26 @@ static void reap(struct router *router)
     }
 }
 
+/* A zygote that has no keeper is a stray too. It comes first, for when it dies its children become ours. */
+static bool kill_strays(const struct router *router)
+{
+    const struct server *server = router->server;
+    size_t used = router->used;
+    AUTO_FREE pid_t *spared = mem_alloc((2 * used + 1) * sizeof(*spared));
+
+    memcpy(spared, server->zygotes, used * sizeof(*spared));
+    memcpy(spared + used, router->keepers, used * sizeof(*spared));
+    spared[2 * used] = server->pid;
+
+    bool found =
+        server->pid > 0 && server->state == SERVER_SETTLED && tree_kill_strays(server->pid, spared, used);
+
+    return tree_kill_strays(getpid(), spared, 2 * used + 1) || found;
+}
+
 static void sweep(struct router *router)
 {
-    if (!tree_kill_strays(router->keepers, router->used)) {
+    if (!kill_strays(router)) {
         router->sweep_end_us = 0;
     } else if (clock_now_us() >= router->sweep_end_us) {
         router->sweep_end_us = 0;
@@ -317,6 +342,7 @@ static void await_events(struct router *router)
     struct pollfd *fds = router->fds;
     short wanted = link_is_congested(link) ? 0 : POLLIN;
     int64_t silence_us = link_check_silence(link);
+    int64_t server_us = server_watch(router->server, &fds[FD_SERVER]);
 
     fds[FD_INPUT] = (struct pollfd){link->input_fd, POLLIN, 0};
     fds[FD_OUTPUT] = (struct pollfd){link->output.size > 0 ? link->output_fd : -1, POLLOUT, 0};
@@ -329,7 +355,8 @@ static void await_events(struct router *router)
             (struct pollfd){slot->call.state == CALL_NONE ? -1 : slot->link.input_fd, events, 0};
     }
     poll_until(fds, FIXED_FDS + router->used,
-               router->sweep_end_us ? clock_now_us() + TREE_RETRY_MS * US_PER_MS : silence_us);
+               router->sweep_end_us ? clock_now_us() + TREE_RETRY_MS * US_PER_MS
+                                    : MIN(silence_us, server_us));
 }
 
 static void turn(struct router *router)
@@ -338,6 +365,7 @@ static void turn(struct router *router)
 
     link_flush(router->link);
     await_events(router);
+    server_tend(router->server, &router->fds[FD_SERVER], router->link);
     for (unsigned i = 0; i < router->used; i++)
         if ((router->fds[FIXED_FDS + i].revents & POLLIN) && link_receive(&router->slots[i].link))
             pass_to_worker(router, &router->slots[i]);
@@ -358,13 +386,19 @@ static void turn(struct router *router)
     }
 }
 
-bool router_run(const struct guest *guest, struct link *link, int signals, struct error *err)
+bool router_run(const struct guest *guest, struct link *link, int signals, struct server *server,
+                struct error *err)
 {
     AUTO_FREE struct slot *slots = mem_alloc(guest->slots * sizeof(*slots));
     AUTO_FREE pid_t *keepers = mem_alloc(guest->slots * sizeof(*keepers));
     AUTO_FREE struct pollfd *fds = mem_alloc((FIXED_FDS + guest->slots) * sizeof(*fds));
-    struct router router = {
-        .guest = guest, .link = link, .signals = signals, .slots = slots, .keepers = keepers, .fds = fds};
+    struct router router = {.guest = guest,
+                            .link = link,
+                            .signals = signals,
+                            .server = server,
+                            .slots = slots,
+                            .keepers = keepers,
+                            .fds = fds};
 
     for (unsigned i = 0; i < guest->slots; i++)
         slots[i] = (struct slot){.link = {.input_fd = -1, .output_fd = -1}, .far_end = -1};

@@ -5,7 +5,9 @@
 
 #include "guest/guest.h"
 #include "guest/link.h"
+#include "guest/server.h"
 
 /* Says HELLO, and serves until the link closes or TERM is read from the signalfd `signals`. Leaves no process
  * behind. */
-bool router_run(const struct guest *guest, struct link *link, int signals, struct error *err);
+bool router_run(const struct guest *guest, struct link *link, int signals, struct server *server,
+                struct error *err);

@@ -3,6 +3,7 @@
 #include "base/slice.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -11,6 +12,7 @@
 
 enum {
     CHILD_STACK_BYTES = 32 * 1024,
+    EXTRA_FD = 3,
     STATUS_NOT_EXECUTABLE = 126,
     STATUS_NOT_FOUND = 127,
 };
@@ -36,6 +38,8 @@ static void execute(struct launch *launch)
     for (int fd = 0; fd < 3; fd++)
         if (dup2(command->stdio[fd], fd) < 0)
             return;
+    if (command->extra_fd && (dup2(command->extra_fd, EXTRA_FD) < 0 || fcntl(EXTRA_FD, F_SETFD, 0) < 0))
+        return;
     launch->step = STEP_ENTER_CWD;
     if (command->cwd && chdir(command->cwd) < 0)
         return;

@@ -15,6 +15,7 @@ struct command {
     int directory;   /* the call's own */
     const char *cwd; /* from there; NULL to stay */
     int stdio[3];
+    int extra_fd; /* becomes descriptor 3; 0 for none */
 
     bool yields_cpu;       /* runs only when the guest does not want to, so that deadlines are kept */
     const struct oom *oom; /* NULL if this process is exposed already */

@@ -9,14 +9,14 @@ enum {
 };
 
 /* What the kernel will not tell stays zero, and so compares equal. */
-void traits_read(struct traits *traits)
+void traits_read(pid_t pid, struct traits *traits)
 {
-    *traits = (struct traits){.io_priority = syscall(SYS_ioprio_get, IOPRIO_WHO_PROCESS, 0)};
+    *traits = (struct traits){.io_priority = syscall(SYS_ioprio_get, IOPRIO_WHO_PROCESS, pid)};
     for (int resource = 0; resource < RLIM_NLIMITS; resource++)
-        getrlimit(resource, &traits->limits[resource]);
-    sched_getaffinity(0, sizeof(traits->affinity), &traits->affinity);
-    if (syscall(SYS_sched_getattr, 0, traits->scheduling, sizeof(traits->scheduling), 0) < 0)
-        traits->scheduling[0] = (uint64_t)getpriority(PRIO_PROCESS, 0); /* all that gVisor has */
+        prlimit(pid, resource, NULL, &traits->limits[resource]);
+    sched_getaffinity(pid, sizeof(traits->affinity), &traits->affinity);
+    if (syscall(SYS_sched_getattr, pid, traits->scheduling, sizeof(traits->scheduling), 0) < 0)
+        traits->scheduling[0] = (uint64_t)getpriority(PRIO_PROCESS, (id_t)pid); /* all that gVisor has */
 }
 
 static const char *difference(const struct traits *a, const struct traits *b)
@@ -30,11 +30,11 @@ static const char *difference(const struct traits *a, const struct traits *b)
     return a->io_priority != b->io_priority ? "I/O priority" : NULL;
 }
 
-bool traits_verify(const struct traits *expected, struct error *err)
+bool traits_verify(pid_t pid, const struct traits *expected, struct error *err)
 {
     struct traits actual;
 
-    traits_read(&actual);
+    traits_read(pid, &actual);
 
     const char *changed = difference(expected, &actual);
 

@@ -7,6 +7,7 @@
 #include <sched.h>
 #include <stdint.h>
 #include <sys/resource.h>
+#include <sys/types.h>
 
 struct traits {
     struct rlimit limits[RLIM_NLIMITS];
@@ -15,7 +16,8 @@ struct traits {
     long io_priority;
 };
 
-void traits_read(struct traits *traits);
+/* `pid` is 0 for this process. */
+void traits_read(pid_t pid, struct traits *traits);
 
-/* Fails if this process no longer has them. */
-bool traits_verify(const struct traits *expected, struct error *err);
+/* Fails if the process no longer has them. */
+bool traits_verify(pid_t pid, const struct traits *expected, struct error *err);

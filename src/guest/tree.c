@@ -16,21 +16,41 @@ static uint64_t microseconds(struct timeval time)
     return (uint64_t)(time.tv_sec * US_PER_SECOND + time.tv_usec);
 }
 
-bool tree_reap(struct tree *tree)
+void tree_note_end(struct tree *tree, pid_t pid, int status, uint64_t cpu_us, uint64_t peak_memory_bytes)
+{
+    tree->cpu_us += cpu_us;
+    tree->peak_memory_bytes = MAX(tree->peak_memory_bytes, peak_memory_bytes);
+    if (pid == tree->main) {
+        tree->main = 0;
+        tree->status = status;
+    }
+}
+
+static pid_t server_of(const struct tree *tree)
+{
+    return tree->server ? *tree->server : 0;
+}
+
+/* Returns whether this process still has children. */
+static bool reap(struct tree *tree)
 {
     struct rusage usage;
     int status;
     pid_t pid;
 
     while ((pid = wait4(-1, &status, WNOHANG | __WALL, &usage)) > 0) {
-        tree->cpu_us += microseconds(usage.ru_utime) + microseconds(usage.ru_stime);
-        tree->peak_memory_bytes = MAX(tree->peak_memory_bytes, (uint64_t)usage.ru_maxrss * 1024);
-        if (pid == tree->main) {
-            tree->main = 0;
-            tree->status = status;
-        }
+        if (tree->server && pid == *tree->server)
+            *tree->server = 0;
+        else if (!tree->root && (pid != tree->zygote || pid == tree->main))
+            tree_note_end(tree, pid, status, microseconds(usage.ru_utime) + microseconds(usage.ru_stime),
+                          (uint64_t)usage.ru_maxrss * 1024);
     }
     return pid == 0;
+}
+
+void tree_reap(struct tree *tree)
+{
+    reap(tree);
 }
 
 /* Appends a file that /proc has for each of a process's threads. */
@@ -68,14 +88,38 @@ static pid_t next_id(struct buf *ids, size_t *offset)
     return (pid_t)id;
 }
 
-bool tree_is_asleep(void)
+/* Only reaping takes a child off the list, so none is missed. A server's parent has one thread. */
+bool tree_has_living(struct tree *tree)
+{
+    AUTO_BUF struct buf ids = {0};
+    bool has_children = reap(tree);
+    size_t at = 0;
+
+    if (!has_children || !server_of(tree) || !fs_read_file("/proc/thread-self/children", &ids))
+        return has_children;
+    return next_id(&ids, &at) != server_of(tree) || next_id(&ids, &at) > 0;
+}
+
+/* Starts a list with the tree's topmost processes. */
+static void list_top(const struct tree *tree, struct buf *ids)
+{
+    AUTO_BUF struct buf children = {0};
+    pid_t pid;
+
+    list_children(tree->root ? tree->root : getpid(), &children);
+    for (size_t at = 0; (pid = next_id(&children, &at)) > 0;)
+        if (pid != server_of(tree) && pid != tree->zygote)
+            buf_printf(ids, "%d ", pid);
+}
+
+bool tree_is_asleep(const struct tree *tree)
 {
     AUTO_BUF struct buf ids = {0};
     AUTO_BUF struct buf stats = {0};
     bool any_sleeps = false;
     pid_t pid;
 
-    list_children(getpid(), &ids);
+    list_top(tree, &ids);
     for (size_t at = 0; (pid = next_id(&ids, &at)) > 0; buf_clear(&stats)) {
         read_threads(pid, "stat", &stats);
         if (strstr(buf_text(&stats), ") R ") || strstr(buf_text(&stats), ") D "))
@@ -87,11 +131,11 @@ bool tree_is_asleep(void)
 }
 
 /* Parents come before their children. */
-static void list_descendants(struct buf *ids)
+static void list_descendants(const struct tree *tree, struct buf *ids)
 {
     pid_t pid;
 
-    list_children(getpid(), ids);
+    list_top(tree, ids);
     for (size_t at = 0; (pid = next_id(ids, &at)) > 0;)
         list_children(pid, ids);
 }
@@ -120,25 +164,25 @@ uint64_t tree_cpu_us(const struct tree *tree)
     uint64_t ticks = 0;
     pid_t pid;
 
-    list_descendants(&ids);
+    list_descendants(tree, &ids);
     for (size_t at = 0; (pid = next_id(&ids, &at)) > 0;)
         ticks += cpu_ticks(pid);
     return tree->cpu_us + ticks * US_PER_SECOND / (uint64_t)sysconf(_SC_CLK_TCK);
 }
 
-void tree_terminate(void)
+void tree_terminate(const struct tree *tree)
 {
     AUTO_BUF struct buf ids = {0};
     pid_t pid;
 
-    if (getpid() == 1) {
+    if (getpid() == 1) { /* the fork server's processes block both */
         kill(-1, SIGTERM);
         kill(-1, SIGCONT);
         return;
     }
 
     /* List them all first: the children of a process that has ended move to a list already read. */
-    list_descendants(&ids);
+    list_descendants(tree, &ids);
     for (size_t at = 0; (pid = next_id(&ids, &at)) > 0;) {
         kill(pid, SIGTERM);
         kill(pid, SIGCONT);
@@ -164,13 +208,13 @@ static bool is_among(pid_t pid, const pid_t *pids, size_t count)
     return false;
 }
 
-bool tree_kill_strays(const pid_t *spared, size_t count)
+bool tree_kill_strays(pid_t parent, const pid_t *spared, size_t count)
 {
     AUTO_BUF struct buf ids = {0};
     bool found = false;
     pid_t pid;
 
-    list_children(getpid(), &ids);
+    list_children(parent, &ids);
     for (size_t at = 0; (pid = next_id(&ids, &at)) > 0;) {
         if (is_among(pid, spared, count))
             continue;
@@ -195,16 +239,18 @@ bool tree_kill(struct tree *tree, struct error *err)
     int64_t start_us = clock_now_us();
     int64_t next_round_us = start_us;
 
-    while (tree_reap(tree)) {
+    while (tree_has_living(tree)) {
         int64_t now_us = clock_now_us();
 
         if (now_us - start_us > TREE_PATIENCE_MS * US_PER_MS)
             return error_set(err, ERROR_SANDBOX, TREE_SURVIVORS);
         if (now_us >= next_round_us) {
-            if (getpid() == 1)
+            pid_t server = server_of(tree);
+
+            if (getpid() == 1 && (!server || now_us - start_us > TREE_CAREFUL_MS * US_PER_MS))
                 kill(-1, SIGKILL);
             else
-                tree_kill_strays(NULL, 0);
+                tree_kill_strays(getpid(), &server, 1);
             next_round_us = now_us + TREE_RETRY_MS * US_PER_MS;
         }
         await_child();

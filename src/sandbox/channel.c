@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "sandbox/process.h"
 
 #include <math.h>
 #include <utlist.h>
@@ -9,6 +10,7 @@
 enum {
     HELLO_PATIENCE_MS = 60000,
     KILL_PATIENCE_MS = FRAME_KILL_GRACE_MS + 2000,
+    PYTHON_PATIENCE_MS = FRAME_PYTHON_START_SECONDS * 1000 + 5000,
     TIDY_PATIENCE_MS = 30000,
 };
 
@@ -33,7 +35,8 @@ struct slot {
     bool run_sent;
     bool timed_out;
     bool asleep;
-    struct slot *next; /* among the free */
+    bool has_waited, has_started; /* the guest may stop and restart the clock only once */
+    struct slot *next;            /* among the free */
 };
 
 struct channel {
@@ -42,7 +45,8 @@ struct channel {
     const struct spec *spec;
     const struct channel_events *events;
     void *context;
-    struct timer *hello_deadline; /* NULL once the guest has spoken */
+    struct timer *hello_deadline; /* NULL once the guest is ready */
+    bool preloading;
     struct buf partial_frame;
     int64_t heartbeat_at_us;
     struct slot *free_slots;
@@ -181,13 +185,18 @@ void channel_place(struct channel *channel, struct call *call)
     call->events->placed(call);
 }
 
+static void start_clock(struct slot *slot)
+{
+    /* The loop's clock is rounded down, and the extra millisecond keeps a timeout from coming early. */
+    enter(slot, SLOT_RUNNING, (uint64_t)fmin(ceil(slot->call->timeout_seconds * 1000), 1e15) + 1);
+    slot->started_at_us = clock_now_us();
+}
+
 void call_start(struct call *call)
 {
     struct slot *slot = call->slot;
 
-    /* The loop's clock is rounded down, and the extra millisecond keeps a timeout from coming early. */
-    enter(slot, SLOT_RUNNING, (uint64_t)fmin(ceil(call->timeout_seconds * 1000), 1e15) + 1);
-    slot->started_at_us = clock_now_us();
+    start_clock(slot);
     frame_readdress(call->request.data, call->request.size, slot->id);
     send_request(slot);
 }
@@ -223,12 +232,34 @@ static bool receive_credit(struct slot *slot, struct frame frame, struct error *
     return true;
 }
 
+/* The time that Python takes to start is not the call's. */
+static bool receive_wait(struct slot *slot, struct frame frame, struct error *err)
+{
+    bool begins = frame.type == FRAME_WAITING;
+
+    if (slot->has_started || slot->has_waited == begins)
+        return out_of_turn(frame, err);
+    slot->has_waited = true;
+    slot->has_started = !begins;
+    if (slot->state != SLOT_RUNNING)
+        return true;
+    if (!(slot->call->run.flags & RUN_PYTHON))
+        return out_of_turn(frame, err);
+    if (begins)
+        timer_start(slot->deadline, PYTHON_PATIENCE_MS);
+    else
+        start_clock(slot);
+    return true;
+}
+
 static bool receive_while_running(struct slot *slot, struct frame frame, struct error *err)
 {
     struct call *call = slot->call;
 
     if (frame.type == FRAME_CREDIT)
         return receive_credit(slot, frame, err);
+    if (frame.type == FRAME_WAITING || frame.type == FRAME_STARTED)
+        return receive_wait(slot, frame, err);
     if (frame.type == FRAME_ASLEEP) {
         set_asleep(slot, slice_equal(frame.payload, SLICE("\1")));
         return true;
@@ -263,17 +294,44 @@ static bool receive_while_tidying(struct slot *slot, struct frame frame, struct 
     return true;
 }
 
-static bool receive(struct channel *channel, struct frame frame, struct error *err)
+/* Returns whether the guest will now start Python, and say HELLO again. */
+static bool describe_python(struct channel *channel)
 {
-    if (channel->hello_deadline) {
-        if (frame.type != FRAME_HELLO)
-            return out_of_turn(frame, err);
-        timer_free(channel->hello_deadline);
-        channel->hello_deadline = NULL;
-        channel->heartbeat_at_us = clock_now_us();
-        channel->events->ready(channel->context);
+    const struct spec *spec = channel->spec;
+    AUTO_BUF struct buf frames = {0};
+
+    process_request_each(&frames, FRAME_ENV, &spec->env);
+    process_request_each(&frames, FRAME_ARG, &spec->preload);
+    if (spec->preload.count > 0)
+        frame_put(&frames, FRAME_PRELOAD, 0, SLICE(""));
+    if (frames.size > 0)
+        send_bytes(channel, buf_slice(&frames));
+    return spec->preload.count > 0;
+}
+
+/* A sandbox takes no call while it preloads, for another may come free long before. */
+static bool receive_hello(struct channel *channel, struct frame frame, struct error *err)
+{
+    if (frame.type != FRAME_HELLO)
+        return out_of_turn(frame, err);
+    if (!channel->preloading && describe_python(channel)) {
+        channel->preloading = true;
+        timer_start(channel->hello_deadline, PYTHON_PATIENCE_MS);
         return true;
     }
+    if (frame.payload.size > 0)
+        log_warning("container %.12s: %.*s", channel->container->id, SLICE_BRIEF(frame.payload));
+    timer_free(channel->hello_deadline);
+    channel->hello_deadline = NULL;
+    channel->heartbeat_at_us = clock_now_us();
+    channel->events->ready(channel->context);
+    return true;
+}
+
+static bool receive(struct channel *channel, struct frame frame, struct error *err)
+{
+    if (channel->hello_deadline)
+        return receive_hello(channel, frame, err);
 
     struct slot *slot = &channel->slots[frame.call % channel->slot_count];
 
@@ -318,7 +376,7 @@ static void on_started(void *context)
 {
     struct channel *channel = context;
 
-    if (channel->hello_deadline)
+    if (channel->hello_deadline && !channel->preloading)
         timer_start(channel->hello_deadline, HELLO_PATIENCE_MS);
 }
 

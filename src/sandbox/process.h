@@ -26,3 +26,7 @@ bool process_block(const struct call *call, struct slice *object, struct error *
 /* Sets the payload to the exit code, the output and the files. Output is cut to fit `max_bytes`; files
  * cannot be, so those that do not fit fail the call. */
 void process_describe(const struct call *call, size_t max_bytes, struct answer *answer);
+
+/* Concludes a call whose result is the program's exit code, output and files. */
+void process_conclude(const struct call *call, const struct spec *spec, size_t max_bytes,
+                      struct answer *answer);

@@ -154,3 +154,12 @@ void process_describe(const struct call *call, size_t max_bytes, struct answer *
         stream_limit = (size_t)((double)stream_limit * fitting * 0.95);
     }
 }
+
+void process_conclude(const struct call *call, const struct spec *spec, size_t max_bytes,
+                      struct answer *answer)
+{
+    if (process_ran_to_its_end(call, spec, &answer->failure) && call->outcome.exit.code != 0)
+        error_set(&answer->failure, ERROR_EXIT, "the command exited with status %u; see its `stderr`",
+                  call->outcome.exit.code);
+    process_describe(call, max_bytes, answer);
+}

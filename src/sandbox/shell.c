@@ -46,13 +46,4 @@ static bool prepare(struct call *call, const struct envelope *envelope, const st
            cases_prepare(call, input, cases, err);
 }
 
-static void conclude(const struct call *call, const struct spec *spec, size_t max_bytes,
-                     struct answer *answer)
-{
-    if (process_ran_to_its_end(call, spec, &answer->failure) && call->outcome.exit.code != 0)
-        error_set(&answer->failure, ERROR_EXIT, "the command exited with status %u; see its `stderr`",
-                  call->outcome.exit.code);
-    process_describe(call, max_bytes, answer);
-}
-
-const struct tool shell_tool = {prepare, conclude};
+const struct tool shell_tool = {prepare, process_conclude};

@@ -9,17 +9,21 @@ enum {
     DEFAULT_TIMEOUT_SECONDS = 300
 };
 
-static const struct tool *choose(const struct route *route, struct error *err)
+static const struct tool *choose(const struct envelope *envelope, const struct route *route,
+                                 struct error *err)
 {
     static const struct tool *const builtins[] = {
         [BUILTIN_PING] = &ping_tool,
         [BUILTIN_SHELL] = &shell_tool,
+        [BUILTIN_PYTHON] = &python_tool,
     };
 
     if (route->builtin)
         return builtins[route->builtin];
     if (route->target->spec->worker_command.count > 0)
         return &worker_command_tool;
+    if (envelope->import_path)
+        return &import_tool;
     error_set(err, ERROR_NO_RULE,
               "`%s` is not a built-in tool, and rule `%s` has no `worker_command` to run it", route->tool,
               route->target->key);
@@ -38,7 +42,7 @@ const struct tool *tool_prepare(struct call *call, const struct envelope *envelo
                                 size_t max_result_bytes, struct error *err)
 {
     const struct spec *spec = route->target->spec;
-    const struct tool *tool = choose(route, err);
+    const struct tool *tool = choose(envelope, route, err);
 
     if (!tool)
         return NULL;

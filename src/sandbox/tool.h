@@ -22,7 +22,7 @@ struct tool {
                      struct answer *answer);
 };
 
-extern const struct tool ping_tool, shell_tool, worker_command_tool;
+extern const struct tool ping_tool, shell_tool, python_tool, import_tool, worker_command_tool;
 
 /* Chooses the tool for a routed envelope, and fills in the call. */
 const struct tool *tool_prepare(struct call *call, const struct envelope *envelope, const struct route *route,

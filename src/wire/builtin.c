@@ -7,6 +7,7 @@
 static const char *const names[] = {
     [BUILTIN_PING] = "ping",
     [BUILTIN_SHELL] = "shell",
+    [BUILTIN_PYTHON] = "python",
 };
 
 enum builtin builtin_named(const char *name)

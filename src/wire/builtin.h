@@ -7,6 +7,7 @@ enum builtin {
     BUILTIN_NONE,
     BUILTIN_PING,
     BUILTIN_SHELL,
+    BUILTIN_PYTHON,
 };
 
 /* NULL and other names give BUILTIN_NONE. */

@@ -3,8 +3,11 @@
  *
  *     worker                                   guest
  *                                          <-  HELLO
+ *     ARG ENV ... PRELOAD, for call 0      ->
+ *                                          <-  HELLO, if there was a PRELOAD
+ *
  *     ARG ENV CWD STDIN FILE GLOB ... RUN  ->
- *                                          <-  CREDIT
+ *                                          <-  CREDIT WAITING STARTED
  *     CANCEL                               ->
  *                                          <-  OUTPUT BLOCK FILE FAULT ... EXIT
  *                                          <-  READY, or RETIRE
@@ -27,6 +30,8 @@ enum frame_type {
     FRAME_RUN,           /* struct frame_run; the request is complete. With no ARG, nothing is run */
     FRAME_CANCEL,        /* TERM, then KILL after FRAME_KILL_GRACE_MS. May come before RUN, and then ends
                             the request; or after EXIT, and then means nothing */
+    FRAME_PRELOAD,       /* call 0, whose ARGs are modules and whose ENV is the rule's: start Python's fork
+                            server now, and not when a call needs it */
 
     /* Either way */
     FRAME_FILE,        /* a uint32_t mode, then a path from the call's directory */
@@ -36,16 +41,18 @@ enum frame_type {
     FRAME_BLOCK_END,
 
     /* To the worker */
-    FRAME_HELLO,  /* call 0; the guest is set up */
-    FRAME_CREDIT, /* a uint32_t: this many bytes of the call's frames, headers included, were dealt with */
-    FRAME_ASLEEP, /* a byte: 1 if none of the call's threads wanted a CPU when last seen, 0 when one does
-                     again */
-    FRAME_STDOUT, /* a uint64_t offset, then bytes. Offsets rise, and jump over what was dropped */
-    FRAME_STDERR, /* likewise */
-    FRAME_FAULT,  /* a uint32_t enum error_kind, then a sentence: why the call could not be done as asked */
-    FRAME_EXIT,   /* struct frame_exit; the call's processes are gone, and all its output was sent */
-    FRAME_READY,  /* the slot has been tidied, and takes another call */
-    FRAME_RETIRE, /* instead of READY: a sentence on why this sandbox must not be used again */
+    FRAME_HELLO,   /* call 0; the guest is set up. After PRELOAD, with a sentence if that went wrong */
+    FRAME_WAITING, /* at most once: the call waits for the fork server, which is not its own time */
+    FRAME_STARTED, /* that wait is over */
+    FRAME_CREDIT,  /* a uint32_t: this many bytes of the call's frames, headers included, were dealt with */
+    FRAME_ASLEEP,  /* a byte: 1 if none of the call's threads wanted a CPU when last seen, 0 when one does
+                      again */
+    FRAME_STDOUT,  /* a uint64_t offset, then bytes. Offsets rise, and jump over what was dropped */
+    FRAME_STDERR,  /* likewise */
+    FRAME_FAULT,   /* a uint32_t enum error_kind, then a sentence: why the call could not be done as asked */
+    FRAME_EXIT,    /* struct frame_exit; the call's processes are gone, and all its output was sent */
+    FRAME_READY,   /* the slot has been tidied, and takes another call */
+    FRAME_RETIRE,  /* instead of READY: a sentence on why this sandbox must not be used again */
 
     FRAME_TYPE_END,
 };
@@ -56,6 +63,7 @@ enum {
     FRAME_MAX_PAYLOAD = 65536 - 8,
     FRAME_WINDOW_BYTES = 512 * 1024, /* of one call's frames, sent but not yet credited */
     FRAME_KILL_GRACE_MS = 2000,
+    FRAME_PYTHON_START_SECONDS = 120,
     FRAME_HEARTBEAT_SECONDS = 30,
     FRAME_SILENCE_SECONDS = 300,
 };
@@ -71,6 +79,8 @@ enum frame_run_flag {
     RUN_FIND_BLOCKS = 1 << 0,   /* send what stdout has between sentinel lines as blocks, too */
     RUN_NAME_ENVELOPE = 1 << 1, /* in argv, replace each {envelope} by the absolute path of the last FILE */
     RUN_BUSY = 1 << 2,          /* calls are waiting: hold EXIT back, to go in one write with READY */
+    RUN_PYTHON = 1 << 3, /* argv is an order for guest/python/call.py. A tool's answer comes as a block */
+    RUN_NEW_INTERPRETER = 1 << 4, /* and the fork server must not be used */
 };
 
 struct frame_run {

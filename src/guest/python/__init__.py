@@ -1,0 +1,1 @@
+"""What the guest has Python run. boot.py says how it gets there."""

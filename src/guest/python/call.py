@@ -1,0 +1,104 @@
+"""Carries out a call's order, in a forked child or in an interpreter of the call's own.
+
+An order is words that each end with NUL: `program`, or `tool`, an import path and perhaps a method; then an
+empty word; then the variables to set. A tool's answer is written after it, in the same file.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from . import ending, figures, program, tool
+
+try:
+    import ctypes
+except ImportError:
+    ctypes = None  # type: ignore[assignment]
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+GUEST_FD = 3
+
+
+def read_order(fd: int) -> tuple[list[str], list[bytes]]:
+    words, _, variables = os.read(fd, os.fstat(fd).st_size).partition(b"\0\0")
+    return words.decode(errors="replace").split("\0"), variables.split(b"\0")[:-1]
+
+
+class Runner:
+    def __init__(self, bundle: bytes, searches_script_directory: bool) -> None:
+        self.bundle = bundle
+        self.searches_script_directory = searches_script_directory
+        self.first_environment = dict(os.environb)
+        self.preloaded: set[str] = set()  # the modules that a new interpreter would not have
+        self.tool_modules: dict[str, Any] = {}  # imported ahead for tool.py, and hidden from programs
+        self.user_site = self.find_user_site()
+        self.libc: Any = ctypes and ctypes.CDLL(None)
+        self.ending: ending.Ending | None = None
+        if self.libc:
+            self.launcher = program.Launcher(ctypes, self.note_status)
+
+    def end_quickly(self) -> None:
+        ctypes.pythonapi.Py_IncRef.argtypes = (ctypes.py_object,)
+        self.ending = ending.Ending(self.libc, ctypes.pythonapi, self.preloaded)
+        self.ending.register()
+
+    def note_status(self, status: int) -> None:
+        if self.ending:
+            self.ending.status = status
+
+    @staticmethod
+    def find_user_site() -> bool:
+        site = sys.modules.get("site")
+        return bool(site and site.ENABLE_USER_SITE and os.access(site.USER_SITE, os.F_OK))
+
+    def is_outdated(self) -> bool:
+        """Whether a new interpreter would import something other than this one has, or would."""
+        if self.preloaded and any(name.partition(".")[0] in self.preloaded for name in os.listdir()):
+            return True
+        return self.find_user_site() != self.user_site
+
+    def start_anew(self, environment: dict[bytes, bytes]) -> NoReturn:
+        os.dup2(os.memfd_create("order", 0), GUEST_FD)
+        os.pwrite(GUEST_FD, self.bundle + b"program\0\0", 0)
+        command = f"bundle=__import__('posix').read(3,{len(self.bundle)});exec(bundle.split(b'\\0')[0])"
+        os.execve(sys.executable, [sys.executable, "-c", command], environment)
+
+    def run_forked(self, order_fd: int, words: list[str], variables: list[bytes]) -> NoReturn:
+        wanted = dict(variable.split(b"=", 1) for variable in variables)
+        for name, value in wanted.items():
+            if self.first_environment.get(name) != value:  # else keep what a preload made of it
+                os.environb[name] = value
+        if words[0] == "program":
+            os.close(order_fd)
+            if self.is_outdated():
+                self.start_anew({**self.first_environment, **wanted})
+            self.run_program()
+        sys.modules.update(self.tool_modules)
+        self.run_tool(order_fd, words)
+
+    def run_alone(self) -> NoReturn:
+        words, _ = read_order(GUEST_FD)
+        if words[0] == "program":
+            os.close(GUEST_FD)
+            self.run_program()
+        self.run_tool(GUEST_FD, words)
+
+    def run_program(self) -> NoReturn:
+        if not self.libc:
+            os.execv(sys.executable, [sys.executable, program.SCRIPT])
+        directory = os.getcwd()
+        if self.searches_script_directory:
+            sys.path.insert(0, directory)
+        if "multiprocessing.process" in self.preloaded:
+            vars(sys.modules["multiprocessing.process"])["ORIGINAL_DIR"] = directory
+        figures.capture(directory)
+        self.launcher.launch(directory)
+
+    def run_tool(self, order_fd: int, words: list[str]) -> NoReturn:
+        tool.run(order_fd, *words[1:])
+        self.note_status(0)
+        sys.exit(0)

@@ -1,0 +1,63 @@
+"""Ends a forked interpreter without taking apart what it inherited, where nobody could tell the difference.
+
+Finalizing writes to every object, and so copies every page of the server's: it costs more than a short
+program does.
+"""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import os
+import sys
+from io import IOBase
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+GENERATOR = type(_ for _ in ())
+DATABASES = frozenset(("_sqlite3", "_gdbm", "_dbm"))  # their objects write when freed, and have no __del__
+
+
+def has_work_left(thing: Any) -> bool:
+    if type(thing) is GENERATOR:
+        return thing.gi_frame is not None
+    is_plain_file = isinstance(thing, IOBase) and type(thing).__module__ == "_io"
+    return not (is_plain_file and thing.closed)
+
+
+def needs_finalizing() -> bool:
+    """Whether anything made since the fork would act on being freed. What was inherited is frozen."""
+    things = gc.get_objects()
+    kinds = {kind for kind in set(map(type, things)) if hasattr(kind, "__del__")}
+    if kinds and any(has_work_left(thing) for thing in things if type(thing) in kinds):
+        return True
+    return not DATABASES.isdisjoint(sys.modules)
+
+
+class Ending:
+    def __init__(self, libc: Any, api: Any, preloaded: set[str]) -> None:
+        self.status: int | None = None  # stays None if only the interpreter knows it, as after sys.exit()
+        self.flush_c_streams = libc.fflush
+        self.keep_forever = api.Py_IncRef
+        self.preloaded = preloaded
+
+    def register(self) -> None:
+        """Comes before any other exit handler is registered, so that it runs after them all."""
+        atexit.register(self.cut_short)
+
+    def cut_short(self) -> None:
+        try:
+            if needs_finalizing():
+                gc.unfreeze()
+                return
+            for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+                if stream is not None:
+                    stream.flush()
+        except Exception:
+            return  # the interpreter will meet the same trouble, and report it in its own way
+        if self.status is not None:
+            self.flush_c_streams(None)
+            os._exit(self.status)
+        self.keep_forever([sys.modules.pop(name, None) for name in self.preloaded])

@@ -1,0 +1,79 @@
+"""Runs main.py as `python main.py` would.
+
+The interpreter's own PyRun_SimpleFile does the work, so that encodings, syntax errors, tracebacks and
+SystemExit need no imitation. It has to be called with no Python frame beneath it, or the program would find
+one in its stack, its warnings and its recursion limit. The one place where an interpreter calls out with an
+empty stack, and is still whole, is `sys.excepthook`: so that is set to the C function, and an exception
+unwinds all of toolq's frames.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, NoReturn
+
+SCRIPT = "main.py"
+C_CALLS_BENEATH = 1  # which Python 3.9 to 3.11 count against the recursion limit
+
+
+class Unwind(BaseException):
+    pass
+
+
+class Launcher:
+    """All that can be made ready before the call is known."""
+
+    def __init__(self, ctypes: Any, on_status: Callable[[int], None]) -> None:
+        self.on_status = on_status
+        self.usual_hook = sys.excepthook
+        self.open_file = ctypes.CDLL(None).fopen
+        self.open_file.restype = ctypes.c_void_p
+        self.run_file = ctypes.pythonapi["PyRun_SimpleFileExFlags"]
+        self.run_file.errcheck = self.conclude
+
+        # The hook's own three arguments go through from_param(), and the C function ignores them.
+        self.run_file.argtypes = (ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int, ctypes.c_void_p) + (
+            self,
+        ) * 3
+        if (3, 9) <= sys.version_info < (3, 12):
+            for _ in range(C_CALLS_BENEATH):
+                ctypes.pythonapi.Py_LeaveRecursiveCall()
+
+    def from_param(self, _: object) -> None:
+        """Removes the traces of the unwinding, just before the program starts."""
+        sys.excepthook = self.usual_hook
+        for name in ("last_type", "last_value", "last_traceback", "last_exc"):
+            vars(sys).pop(name, None)
+
+    def conclude(self, failed: int, *_: object) -> None:
+        """To return is to exit with 1, or by SIGINT after a KeyboardInterrupt."""
+        if not failed:
+            self.on_status(0)
+            raise SystemExit(0)
+        if not isinstance(vars(sys).get("last_value"), KeyboardInterrupt):
+            self.on_status(1)
+
+    def launch(self, directory: str) -> NoReturn:
+        path = os.fsencode(f"{directory}/{SCRIPT}" if sys.version_info >= (3, 9) else SCRIPT)
+        file = self.open_file(path, b"rbe")
+        if not file:
+            sys.exit(f"{sys.executable}: can't open file {SCRIPT!r}")
+
+        main = type(sys)("__main__")
+        vars(main).update(item for item in vars(sys.modules["__main__"]).items() if item[0].startswith("__"))
+        main.__doc__ = None
+        sys.modules["__main__"] = main
+        sys.argv[:] = [SCRIPT]
+        if sys.version_info >= (3, 10):
+            sys.orig_argv[1:] = [SCRIPT]
+
+        self.hook = self.run_file  # kept here, for the interpreter only borrows it
+        for argument in (file, path, 1, 0):
+            self.hook = type(self.launch)(self.hook, argument)  # a bound method: a partial with no frame
+        self.usual_hook, sys.excepthook = sys.excepthook, self.hook
+        raise Unwind

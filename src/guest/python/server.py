@@ -1,0 +1,218 @@
+"""The fork server: imports once, and then only forks.
+
+    server ──► zygote, one for each slot ──► child, one for each call
+
+Each has a socket on descriptor 3: the server's leads to the guest (server.c), and a zygote's to its slot's
+keeper (zygote.c). A zygote forks its child ahead of the call, and reaps all that the call starts. The child
+takes the call from the zygote's socket, so the other two never hold anything of one.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import _socket
+import gc
+import os
+import struct
+import sys
+
+from . import call
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 1, 4, 36
+WAIT_ALL = 0x40000000
+MAX_VERDICT_BYTES = 1800
+
+# Real-time signals are left to kill, which the guest recovers from. Blocked, they would pile up.
+BLOCKED = range(1, 32)
+
+REPORT = struct.Struct("6q")  # struct report in zygote.c
+FORKED, REAPED, REAPED_LAST = 1, 2, 3
+FORK_NEXT = b"n"
+
+# What the server tells the guest, as the first byte of a message
+READY, UNFORKABLE, FAILED = b"R", b"U", b"F"
+
+
+def receive(channel: _socket.socket) -> list[int]:
+    """The descriptors that come with the next message."""
+    _, extras, _, _ = channel.recvmsg(1, _socket.CMSG_SPACE(5 * 4))
+    return memoryview(extras[0][2]).cast("i").tolist() if extras else []
+
+
+def give_up(channel: _socket.socket, verdict: bytes, reason: str) -> NoReturn:
+    channel.send(verdict + reason.encode(errors="replace")[:MAX_VERDICT_BYTES])
+    os._exit(0)
+
+
+def list_shared_state() -> dict[str, set[str]]:
+    """What a fork would lose, or would share with other calls."""
+    tasks = {}
+    for task in os.listdir("/proc/self/task"):
+        with open(f"/proc/self/task/{task}/comm", "rb") as name:
+            tasks[task] = name.read()
+    with open("/proc/self/maps", "rb") as maps:
+        shared = {line.split()[0].decode() for line in maps if line.split()[1].startswith(b"rw-s")}
+    return {
+        # jemalloc, as in pyarrow, does without its thread after a fork.
+        "a thread running": {task for task, name in tasks.items() if not name.startswith(b"jemalloc")},
+        "a file or socket open": {str(fd) for fd in range(1024) if is_open(fd)},
+        "memory shared": shared,
+        "a process running": {"some"} if has_children() else set(),
+    }
+
+
+def is_open(fd: int) -> bool:
+    try:
+        os.get_inheritable(fd)
+    except OSError:
+        return False
+    return True
+
+
+def has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT | WAIT_ALL)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def import_all(channel: _socket.socket, preload: list[str]) -> None:
+    before = list_shared_state()
+    for name in preload:
+        try:
+            __import__(name)
+        except BaseException as error:
+            give_up(channel, FAILED, f"cannot import `{name}` of `preload`: {type(error).__name__}\n{error}")
+    gc.collect()
+
+    # Libraries that are ready for a fork, such as OpenBLAS, stop their threads at the first.
+    os.waitpid(os.fork() or os._exit(0), 0)
+    for what, now in list_shared_state().items():
+        if now - before[what]:
+            give_up(channel, UNFORKABLE, f"`preload` leaves {what}")
+
+
+class Zygote:
+    def __init__(self, runner: call.Runner, channel: _socket.socket, in_container: bool, mask: Any) -> None:
+        self.runner = runner
+        self.channel = channel
+        self.in_container = in_container
+        self.usual_mask = mask
+        self.prctl = runner.libc.prctl
+
+    def serve(self) -> None:
+        """Returns only in a child."""
+        os.setsid()
+        self.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        pid = os.getpid()
+        while child := os.fork():
+            self.channel.send(REPORT.pack(FORKED, child, pid, 0, 0, 0))
+            self.reap()
+            while (message := self.channel.recv(1)) != FORK_NEXT:  # skips what a dead child left unread
+                if not message:
+                    os._exit(0)
+
+    def reap(self) -> None:
+        kind = REAPED
+        while kind == REAPED:
+            pid, status, usage = os.wait4(-1, WAIT_ALL)
+            kind = REAPED if has_children() else REAPED_LAST
+            cpu_us = round((usage[0] + usage[1]) * 1e6)
+            self.channel.send(REPORT.pack(kind, pid, 0, status, cpu_us, usage[2] * 1024))
+
+    def await_call(self) -> tuple[int, list[str], list[bytes]]:
+        """In the child: becomes the call's main process, and gives its order."""
+        os.setsid()
+        if "numpy.random" in sys.modules:  # `random` does this by itself
+            sys.modules["numpy.random"].seed()
+
+        fds = receive(self.channel)
+        if not fds:
+            os._exit(0)
+        *stdio, directory, order = fds
+        words, variables = call.read_order(order)  # from here on, the keeper takes the call as begun
+        self.channel.close()
+        for target, fd in enumerate(stdio):
+            os.dup2(fd, target)
+            os.close(fd)
+        os.fchdir(directory)
+        os.close(directory)
+        self.drop_protection()
+        return order, words, variables
+
+    def drop_protection(self) -> None:
+        self.prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
+        if self.in_container:
+            try:
+                score = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
+                os.write(score, b"1000")
+                os.close(score)
+            except OSError:
+                pass  # not every kernel has it
+        while pending := _signal.sigpending():  # other calls sent them
+            _signal.sigwait(pending)
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, self.usual_mask)
+
+
+def prepare(runner: call.Runner, channel: _socket.socket, preload: list[str]) -> None:
+    if not runner.libc or runner.libc.prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) != 0:
+        give_up(channel, UNFORKABLE, "the image's Python has no working `ctypes`")
+    if not all(map(os.path.isabs, (os.environ.get("PYTHONPATH") or "/").split(":"))):
+        give_up(channel, UNFORKABLE, "PYTHONPATH has a relative entry")
+    runner.libc.prctl(PR_SET_PDEATHSIG, _signal.SIGKILL, 0, 0, 0)
+    runner.end_quickly()
+
+    usual = set(sys.modules)
+    if preload:
+        sys.argv[:] = [""]
+        import_all(channel, preload)
+    runner.preloaded.update(set(sys.modules) - usual)
+    __import__("json")
+    for name in set(sys.modules) - usual - runner.preloaded:
+        runner.tool_modules[name] = sys.modules.pop(name)
+
+    # A call may make a directory that was missing.
+    for path in [path for path, finder in sys.path_importer_cache.items() if finder is None]:
+        del sys.path_importer_cache[path]
+    sys.stdout.flush()
+    sys.stderr.flush()
+    runner.libc.fflush(None)
+    gc.collect()
+
+
+def serve(runner: call.Runner, in_container: bool, preload: list[str]) -> NoReturn:
+    channel = _socket.socket(fileno=call.GUEST_FD)
+    channel.setblocking(True)
+    prepare(runner, channel, preload)
+    zygote = Zygote(runner, channel, in_container, _signal.pthread_sigmask(_signal.SIG_BLOCK, BLOCKED))
+    on_child = _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)  # zygotes need no reaping
+    gc.freeze()
+    try:
+        channel.send(READY)
+        fork_zygotes(channel)
+        _signal.signal(_signal.SIGCHLD, on_child or _signal.SIG_DFL)
+        zygote.serve()
+        order = zygote.await_call()
+    except BaseException:
+        os._exit(1)  # exit handlers are for calls to run
+    runner.run_forked(*order)
+
+
+def fork_zygotes(channel: _socket.socket) -> None:
+    """Returns only in a zygote, whose socket has then taken the place of the server's."""
+    while fds := receive(channel):
+        try:
+            is_zygote = os.fork() == 0
+        except OSError:
+            is_zygote = False  # the keeper sees its socket close
+        if is_zygote:
+            os.dup2(fds[0], call.GUEST_FD)
+        os.close(fds[0])
+        if is_zygote:
+            return
+    os._exit(0)
