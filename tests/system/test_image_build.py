@@ -480,6 +480,9 @@ def test_the_data_science_example(bases, serve, wheels, toolq, engine, tmp_path)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["y"] == {"0": 0, "1": 1, "2": 4, "3": 9, "4": 16}
 
+    probe = json.dumps({"code": "import sys; print('pandas' in sys.modules)"})
+    assert toolq("run", "--tool", "python", "--args", probe, **settings).stdout == "True\n"
+
     trace = toolq("run", "--", "python", "-v", "-c", "import pandas, email.parser", **settings).stderr
     assert re.search(r"code object from '\S+/pandas/\S+\.pyc'", trace)
     assert not re.findall(r"code object from \S+\.py$", trace, re.MULTILINE)
