@@ -297,6 +297,7 @@ REFUSALS = [
     (rule(user=":1000"), "USER or USER:GROUP"),
     (rule(user=""), "USER or USER:GROUP"),
     (rule(shell=[]), "must begin with a program"),
+    (rule(preload=["scikit-learn"]), "as `import` names it"),
     (rule(worker_command=""), "must begin with a program"),
     (rule(cap_drop=[1]), "cap_drop[0]` must be a string"),
     (rule(env=[SECRET]), "env[0]` must be NAME=value"),

@@ -4,6 +4,7 @@ import base64
 import json
 
 import pytest
+
 from harness import BUSYBOX_IMAGE, python, wait_for
 
 ONE_CONTAINER = {"spares": 0, "max_containers": 1}
@@ -30,9 +31,9 @@ def options(request):
 def library(tmp_path):
     """Gives the options that put modules on the sandbox's path."""
 
-    def make(**modules):
+    def make(modules):
         for name, text in modules.items():
-            path = tmp_path / "lib" / f"{name.replace('__in__', '/')}.py"
+            path = tmp_path / "lib" / f"{name}.py"
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
         return {"volumes": [f"{tmp_path}/lib:/lib/ours:ro"], "env": {"PYTHONPATH": "/lib/ours"}}
@@ -52,7 +53,12 @@ def test_a_program_gets_its_input_environment_and_files(worker, client, options)
             outputs=["*.txt"],
         )
     )
-    assert result["result"] == {"exit_code": 0, "stdout": "in r c 7\n", "stderr": "", "files": {"out.txt": "made"}}
+    assert result["result"] == {
+        "exit_code": 0,
+        "stdout": "in r c 7\n",
+        "stderr": "",
+        "files": {"out.txt": "made"},
+    }
     assert client.call(python("import os; print('CALL' in os.environ)")).stdout == "False\n"
     for arguments in [{}, {"code": "1", "cwd": "/"}, {"code": "1", "files": {"main.py": ""}}]:
         assert client.call({"tool": "python", "arguments": arguments}).kind == "bad_envelope"
@@ -75,7 +81,9 @@ def test_no_python_runs_until_a_call_needs_it(worker, client, options):
     assert "python" in client.shell("ps -eo comm").stdout
 
 
-@pytest.mark.parametrize("executor", [{"name": "local"}, {"name": "docker", "options": {"mode": "ephemeral"}}])
+@pytest.mark.parametrize(
+    "executor", [{"name": "local"}, {"name": "docker", "options": {"mode": "ephemeral"}}]
+)
 def test_other_kinds_of_sandbox(worker, client, executor):
     worker({"policy": {"rules": {"*": executor}}})
     result = client.call(python("import sys; print(__name__, sys.argv); sys.exit(3)"))
@@ -84,7 +92,7 @@ def test_other_kinds_of_sandbox(worker, client, executor):
 
 def test_preloading_happens_once_and_is_not_the_calls_time(worker, client, options, library):
     slow = "import time\nwhile time.process_time() < 0.6: pass\nSTAMP = time.time()\nseen = []"
-    worker(options=options | library(slow=slow) | {"preload": ["slow", "random"]})
+    worker(options=options | library({"slow": slow}) | {"preload": ["slow", "random"]})
     code = "import slow, random; print(slow.STAMP, slow.seen, random.random()); slow.seen.append(1)"
 
     def stamp():
@@ -101,7 +109,7 @@ def test_preloading_happens_once_and_is_not_the_calls_time(worker, client, optio
 
 def test_slots_share_one_import(worker, client, library):
     stamped = "import time\nSTAMP = time.time()"
-    worker(options=ONE_CONTAINER | library(stamped=stamped) | {"mode": "warm", "preload": ["stamped"]})
+    worker(options=ONE_CONTAINER | library({"stamped": stamped}) | {"mode": "warm", "preload": ["stamped"]})
     code = """
 import glob, os, stamped, time
 open(f"/tmp/here-{os.getpid()}", "w").close()
@@ -113,19 +121,21 @@ print(stamped.STAMP)
 
 def test_an_uploaded_module_wins_over_a_preloaded_one(worker, client):
     worker(options=ONE_CONTAINER | {"preload": ["random"]})
-    call = python("import os, random; print(random.X, os.environ['A'])", files={"random.py": "X = 1"}, env={"A": "b"})
+    call = python(
+        "import os, random; print(random.X, os.environ['A'])", files={"random.py": "X = 1"}, env={"A": "b"}
+    )
     assert client.call(call).stdout == "1 b\n"
 
 
 def test_a_user_site_made_in_a_warm_container_is_found(worker, client):
     worker(options=ONE_CONTAINER | {"mode": "warm"})
-    install = "import os, site; os.makedirs(site.USER_SITE); open(site.USER_SITE + '/new.py', 'w').write('X = 5')"
+    install = "import os, site; os.makedirs(d := site.USER_SITE); open(d + '/new.py', 'w').write('X = 5')"
     assert client.call(python(install)).stdout == ""
     assert client.call(python("import new; print(new.X)")).stdout == "5\n"
 
 
 def test_finalizers_run_although_a_preload_refers_to_the_program(worker, client, library):
-    worker(options=ONE_CONTAINER | library(registry="kept = []") | {"preload": ["registry"]})
+    worker(options=ONE_CONTAINER | library({"registry": "kept = []"}) | {"preload": ["registry"]})
     code = "import registry\nf = open('out', 'w'); f.write('kept')\nregistry.kept.append(lambda: f)\n"
     for ending in ["", "raise SystemExit"]:
         assert client.call(python(code + ending, outputs=["out"]))["result"]["files"] == {"out": "kept"}
@@ -134,13 +144,16 @@ def test_finalizers_run_although_a_preload_refers_to_the_program(worker, client,
 @pytest.mark.parametrize(
     "module, remark",
     [
-        ("import threading, time; threading.Thread(target=time.sleep, args=[99], daemon=True).start()", "a thread"),
+        (
+            "import threading, time; threading.Thread(target=time.sleep, args=[99], daemon=True).start()",
+            "a thread",
+        ),
         ("file = open('/etc/passwd')", "a file or socket"),
         ("import mmap; memory = mmap.mmap(-1, 10)", "memory shared"),
     ],
 )
 def test_a_preload_that_cannot_be_forked_gets_new_interpreters(worker, client, library, module, remark):
-    w = worker(options=ONE_CONTAINER | library(unsafe=module) | {"preload": ["unsafe"]})
+    w = worker(options=ONE_CONTAINER | library({"unsafe": module}) | {"preload": ["unsafe"]})
     assert len({client.call(python(f"import unsafe; {SEED}")).stdout for _ in range(2)}) == 2
     w.wait_log(f"`preload` leaves {remark}")
 
@@ -153,7 +166,7 @@ def test_a_preload_that_cannot_be_forked_gets_new_interpreters(worker, client, l
     ],
 )
 def test_a_preload_that_fails_says_why(worker, client, options, library, module, words):
-    worker(options=options | library(broken=module) | {"preload": ["broken"]})
+    worker(options=options | library({"broken": module}) | {"preload": ["broken"]})
     result = client.call(python("pass"))
     assert result.kind == "image" and "`preload`" in result["error"] and words in result["error"]
     assert client.shell("echo fine").stdout == "fine\n"
@@ -169,22 +182,32 @@ def test_an_image_without_python_says_so(worker, client, options):
 def test_limits_hold_and_count_only_the_calls_processes(worker, client, options):
     worker(options=options | {"mem_limit": "128m"})
     seed = client.call(python(SEED)).stdout
-    orphan_spins = "import os, time\nif not os.fork():\n    os.setsid()\n    os.fork() and os._exit(0)\n    while True: pass\ntime.sleep(99)"  # noqa: E501
+    orphan_spins = "import os; os.system('(setsid sha1sum /dev/zero &); sleep 99')"
     assert client.call(python(orphan_spins, cpu_seconds=0.2)).kind == "cpu_limit"
     assert client.call(python("x = b'x' * (300 << 20)")).kind == "oom"
     assert client.shell("sleep 0.2", cpu_seconds=0.1).stdout == ""
     assert client.call(python(SEED, cpu_seconds=0.1)).stdout == seed
 
-    cases = client.call(python("print(1 // int(input()))", cases=[{"stdin": "1"}, {"stdin": "0"}, {"stdin": "2"}]))
-    assert [(c["stdout"], c["exit_code"]) for c in cases["result"]["cases"]] == [("1\n", 0), ("", 1), ("0\n", 0)]
+    cases = client.call(
+        python("print(1 // int(input()))", cases=[{"stdin": "1"}, {"stdin": "0"}, {"stdin": "2"}])
+    )
+    assert [(c["stdout"], c["exit_code"]) for c in cases["result"]["cases"]] == [
+        ("1\n", 0),
+        ("", 1),
+        ("0\n", 0),
+    ]
 
-    result = client.call(python("import time; print('so far', flush=True); time.sleep(99)", timeout_seconds=0.5))
+    result = client.call(
+        python("import time; print('so far', flush=True); time.sleep(99)", timeout_seconds=0.5)
+    )
     assert (result.kind, result["result"]["stdout"]) == ("timeout", "so far\n")
 
 
 def test_what_a_program_leaves_running_is_killed_and_the_server_is_not(worker, client, options):
     worker(options=options)
-    seed = client.call(python(f"import subprocess; subprocess.Popen(['setsid', 'sleep', '99']); {SEED}")).stdout
+    seed = client.call(
+        python(f"import subprocess; subprocess.Popen(['setsid', 'sleep', '99']); {SEED}")
+    ).stdout
     assert "sleep" not in client.shell("ps -eo comm").stdout
     assert client.call(python(SEED)).stdout == seed
 
@@ -224,7 +247,7 @@ def test_the_next_call_is_sound_whatever_was_done_to_the_server(worker, client, 
 
 def test_a_python_call_dies_with_its_keeper_and_its_neighbour_does_not(worker, client):
     worker(options=ONE_CONTAINER | {"mode": "warm"})
-    waits = "import os, time\nopen('/tmp/{0}', 'w').write(str(os.getpid()))\nwhile not os.path.exists('/tmp/go'): time.sleep(0.01)"  # noqa: E501
+    waits = "import os; os.system('echo $PPID >/tmp/{}; until [ -e /tmp/go ]; do sleep 0.01; done')"
     jobs = []
     for name in "ab":
         jobs.append(client.send(python(waits.format(name))))
@@ -256,7 +279,7 @@ def show(): pass
 
 @pytest.mark.parametrize("preload", [[], ["matplotlib.pyplot"]])
 def test_shown_figures_come_back(worker, client, library, preload):
-    modules = library(**{"matplotlib__in____init__": "", "matplotlib__in__pyplot": PYPLOT})
+    modules = library({"matplotlib/__init__": "", "matplotlib/pyplot": PYPLOT})
     worker(options=ONE_CONTAINER | modules | {"preload": preload})
     code = """
 import os, matplotlib.pyplot as plt

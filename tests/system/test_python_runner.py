@@ -82,7 +82,10 @@ def start(worker, client, tmp_path):
             "preload": ["acme"] if how == "preloaded" else [],
             "spares": 0,
         }
-        worker(config | {"policy": {"rules": {"*": {"name": "docker", "options": options, "imports": ["acme*"]}}}})
+        worker(
+            config
+            | {"policy": {"rules": {"*": {"name": "docker", "options": options, "imports": ["acme*"]}}}}
+        )
         return call
 
     def call(name, method=None, init=None, module="acme", **arguments):
@@ -136,7 +139,10 @@ def test_an_exception_comes_with_its_traceback_and_the_output(start, how):
     result = call("fail", error="ValueError('x' * 5000)")
     assert result.kind == "tool_error" and result["result"]["stdout"] == "so far\n"
     lines = result["error"].splitlines()
-    assert lines[1].startswith('  File "/lib/ours/acme/__init__.py"') and lines[-1] == "ValueError: " + "x" * 5000
+    assert (
+        lines[1].startswith('  File "/lib/ours/acme/__init__.py"')
+        and lines[-1] == "ValueError: " + "x" * 5000
+    )
 
 
 def test_other_failures(start):

@@ -18,6 +18,9 @@ def main(bundle: bytes) -> None:
     if searches_script_directory:
         del sys.path[0]
 
+    if sys.version_info >= (3, 13):
+        sys.modules.pop("linecache", None)  # which `-c` loads, and gives COMMAND as the text of "<string>"
+
     usual = set(sys.modules)
     package = sys.modules["toolq"] = type(sys)("toolq")
     for name, source in zip(PARTS, bundle.split(b"\0")[1:]):

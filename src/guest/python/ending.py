@@ -16,7 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-GENERATOR = type(_ for _ in ())
+GENERATOR: type = type(_ for _ in ())
 DATABASES = frozenset(("_sqlite3", "_gdbm", "_dbm"))  # their objects write when freed, and have no __del__
 
 

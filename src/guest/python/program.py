@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 SCRIPT = "main.py"
-C_CALLS_BENEATH = 1  # which Python 3.9 to 3.11 count against the recursion limit
+BoundMethod: Any = type((lambda: None).__get__(0))  # a partial() that needs no import, and has no frame
 
 
 class Unwind(BaseException):
@@ -41,8 +41,7 @@ class Launcher:
             self,
         ) * 3
         if (3, 9) <= sys.version_info < (3, 12):
-            for _ in range(C_CALLS_BENEATH):
-                ctypes.pythonapi.Py_LeaveRecursiveCall()
+            ctypes.pythonapi.Py_LeaveRecursiveCall()  # these count the hook's call against the limit
 
     def from_param(self, _: object) -> None:
         """Removes the traces of the unwinding, just before the program starts."""
@@ -74,6 +73,6 @@ class Launcher:
 
         self.hook = self.run_file  # kept here, for the interpreter only borrows it
         for argument in (file, path, 1, 0):
-            self.hook = type(self.launch)(self.hook, argument)  # a bound method: a partial with no frame
+            self.hook = BoundMethod(self.hook, argument)
         self.usual_hook, sys.excepthook = sys.excepthook, self.hook
         raise Unwind
