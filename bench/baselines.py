@@ -1,22 +1,54 @@
-"""The same command without toolq: spawned bare, and through the Engine API."""
+"""The same work without toolq: spawned bare, through the Engine API, and through llm-sandbox."""
 
+import json
+import os
 import subprocess
+from pathlib import Path
 
-from harness import BINARY, PYTHON_IMAGE
+from harness import BINARY, PYTHON_IMAGE, ROOT
 
-from .lab import COMMAND, OUTPUT, Lab
+from .lab import COMMAND, NO_QUOTA, OUTPUT, Lab, Snippet
 from .timing import Timing, time_calls
 
 ARGV = ["/bin/sh", "-c", COMMAND]
+SPAWN = BINARY.with_name("spawn")
+AS_ROOT = [] if os.getuid() == 0 else ["sudo"]
 
 
-def bare_spawn(lab: Lab, calls: int, at_once: int = 1) -> Timing:
-    output = subprocess.check_output([BINARY.with_name("spawn"), str(lab.count(calls)), str(at_once)])
-    total, *each = map(float, output.split())
+def reported_timing(argv: list[str | Path]) -> Timing:
+    """Runs a program that prints the seconds that all its calls took, and then those of each."""
+    total, *each = map(float, subprocess.check_output(argv).split())
     return Timing.of_calls(total, each)
 
 
-def start_container(lab: Lab, argv: list[str], nano_cpus: int) -> str:
+def bare_spawn(lab: Lab, calls: int, at_once: int = 1) -> Timing:
+    return reported_timing([SPAWN, str(lab.count(calls)), str(at_once), "/", OUTPUT, *ARGV])
+
+
+def bare_python(lab: Lab, snippet: Snippet, calls: int) -> Timing:
+    """The image's own interpreter and libraries, borrowed from a container but run outside its limits."""
+    container = start_container(lab, ["sleep", "infinity"], NO_QUOTA, snippet.image)
+    try:
+        root = f"/proc/{lab.engine.request('GET', f'{container}/json')['State']['Pid']}/root"
+        program = ["/usr/bin/python3", "-c", snippet.code]
+        return reported_timing([*AS_ROOT, SPAWN, str(lab.count(calls)), "1", root, snippet.output, *program])
+    finally:
+        lab.engine.request("DELETE", container, force=1)
+
+
+def llm_sandbox_pool(lab: Lab, snippet: Snippet, calls: int) -> Timing:
+    task = {
+        "engine": lab.engine.host,
+        "image": snippet.image,
+        "code": snippet.code,
+        "output": snippet.output,
+        "calls": lab.count(calls),
+    }
+    python = subprocess.check_output([ROOT / "bench/llm-sandbox/install"], text=True).strip()
+    return reported_timing([python, ROOT / "bench/llm-sandbox/pool.py", json.dumps(task)])
+
+
+def start_container(lab: Lab, argv: list[str], nano_cpus: int, image: str = PYTHON_IMAGE) -> str:
     """Starts a container under toolq's default limits, and returns its API path."""
     limits = {
         "Memory": 512 << 20,
@@ -28,7 +60,7 @@ def start_container(lab: Lab, argv: list[str], nano_cpus: int) -> str:
         "NetworkMode": "none",
         "LogConfig": {"Type": "none"},
     }
-    spec = {"Image": PYTHON_IMAGE, "Cmd": argv, "User": "1000:1000", "HostConfig": limits}
+    spec = {"Image": image, "Cmd": argv, "User": "1000:1000", "HostConfig": limits}
     path = f"/containers/{lab.engine.request('POST', '/containers/create', spec)['Id']}"
     lab.engine.request("POST", f"{path}/start")
     return path

@@ -23,6 +23,19 @@ DEFAULT_QUOTA = 500_000_000
 
 
 @dataclass(frozen=True)
+class Snippet:
+    """A Python program, where it can run, and what it prints."""
+
+    image: str
+    code: str
+    output: str
+
+    @property
+    def envelope(self) -> str:
+        return json.dumps({"tool": "python", "arguments": {"code": self.code}})
+
+
+@dataclass(frozen=True)
 class Lab:
     engine: Engine
     redis: RedisServer
@@ -51,22 +64,40 @@ class Lab:
         wait_for(lambda: not worker.containers())
         self.redis.db.flushall()
 
-    def shell(
-        self, *, calls: int, warmup: int, at_once: int = 1, pause_ms: int = 0, **options: Any
+    def shell(self, **settings: Any) -> Timing:
+        return self.bench(["--", COMMAND], OUTPUT, **settings)
+
+    def python(self, snippet: Snippet, **settings: Any) -> Timing:
+        return self.bench(["--envelope", snippet.envelope], snippet.output, image=snippet.image, **settings)
+
+    def bench(
+        self,
+        call: list[str],
+        output: str,
+        *,
+        calls: int,
+        warmup: int,
+        at_once: int = 1,
+        pause_ms: int = 0,
+        **options: Any,
     ) -> Timing:
-        """Times COMMAND through a new worker with these docker options. Every call must succeed."""
+        """Times a call through a new worker with these docker options. It must always print `output`."""
+        with self.worker(**options):
+            return self.load(call, output, self.count(calls), self.count(warmup), at_once, pause_ms)
+
+    def load(
+        self, call: list[str], output: str, calls: int, warmup: int, at_once: int, pause_ms: int = 0
+    ) -> Timing:
+        """Runs `toolq bench` against the worker that is running."""
         load = {
-            "calls": self.count(calls),
-            "warmup": self.count(warmup),
+            "calls": calls,
+            "warmup": warmup,
             "concurrency": at_once,
             "pause-ms": pause_ms,
-            "expect": OUTPUT,
+            "expect": output,
         }
         flags = [f"--{name}={value}" for name, value in load.items()]
-        with self.worker(**options):
-            done = self.toolq(
-                "bench", "--json", *flags, "--", COMMAND, config=self.config(options), timeout=600
-            )
+        done = self.toolq("bench", "--json", *flags, *call, config=self.config({}), timeout=600)
         if done.returncode != 0:
             raise RuntimeError(f"toolq bench failed:\n{done.stdout}{done.stderr}")
         report = json.loads(done.stdout)

@@ -1,7 +1,8 @@
-/* The floor under every shell call: posix_spawn of `/bin/sh -c 'echo hi'`, with its output read from a pipe.
+/* A program with no sandbox: posix_spawn, with its output read from a pipe.
  *
- * Usage: spawn CALLS AT_ONCE
- * Prints the seconds that the whole run took, then those of each call, one to a line. */
+ * Usage: spawn CALLS AT_ONCE ROOT OUTPUT PROGRAM [ARGUMENT...]
+ * Every run must print OUTPUT. A ROOT other than / is entered once, before the clock starts, and needs
+ * privilege. Prints the seconds that the whole run took, then those of each call, one to a line. */
 
 #include <err.h>
 #include <fcntl.h>
@@ -17,6 +18,8 @@
 
 /* Shared by the processes, which take calls from it until none is left. */
 struct run {
+    char **argv;
+    const char *output;
     long calls;
     atomic_long next;
     double seconds[];
@@ -30,12 +33,11 @@ static double now(void)
     return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
-static void call(void)
+static void call(char **argv, const char *expected)
 {
-    char *argv[] = {"/bin/sh", "-c", "echo hi", NULL};
     char *envp[] = {"PATH=/usr/bin:/bin", NULL};
     posix_spawn_file_actions_t actions;
-    char output[16];
+    char output[4096];
     size_t length = 0;
     ssize_t count;
     int ends[2], status;
@@ -53,7 +55,8 @@ static void call(void)
     while ((count = read(ends[0], output + length, sizeof output - length)) > 0)
         length += (size_t)count;
     close(ends[0]);
-    if (waitpid(child, &status, 0) < 0 || status != 0 || length != 3 || memcmp(output, "hi\n", 3) != 0)
+    if (waitpid(child, &status, 0) < 0 || status != 0 || length != strlen(expected) ||
+        memcmp(output, expected, length) != 0)
         errx(1, "the command failed");
 }
 
@@ -62,23 +65,27 @@ static void take_calls(struct run *run)
     for (long index; (index = atomic_fetch_add(&run->next, 1)) < run->calls;) {
         double start = now();
 
-        call();
+        call(run->argv, run->output);
         run->seconds[index] = now() - start;
     }
 }
 
 int main(int argc, char **argv)
 {
-    long calls = argc == 3 ? strtol(argv[1], NULL, 10) : 0;
-    long at_once = argc == 3 ? strtol(argv[2], NULL, 10) : 0;
+    long calls = argc > 5 ? strtol(argv[1], NULL, 10) : 0;
+    long at_once = argc > 5 ? strtol(argv[2], NULL, 10) : 0;
 
     if (calls <= 0 || at_once <= 0)
-        errx(2, "usage: spawn CALLS AT_ONCE");
+        errx(2, "usage: spawn CALLS AT_ONCE ROOT OUTPUT PROGRAM [ARGUMENT...]");
+    if (strcmp(argv[3], "/") != 0 && (chroot(argv[3]) < 0 || chdir("/") < 0))
+        err(1, "cannot enter %s", argv[3]);
 
     struct run *run = mmap(NULL, sizeof *run + (size_t)calls * sizeof(double), PROT_READ | PROT_WRITE,
                            MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (run == MAP_FAILED)
         err(1, "mmap");
+    run->argv = argv + 5;
+    run->output = argv[4];
     run->calls = calls;
 
     double start = now();

@@ -109,17 +109,17 @@ need_registry() {
     locked registry unpack_registry || die "could not fetch docker-registry; put the program in $cache"
 }
 
-install_python_tools() {
-    cmp -s "$root/scripts/requirements.txt" "$venv/requirements.txt" && "$venv/bin/python" -c '' && return
-    say "Installing the Python tools in $venv"
+# install_venv DIR REQUIREMENTS_FILE
+install_venv() {
+    cmp -s "$2" "$1/requirements.txt" && "$1/bin/python" -c '' && return
+    say "Installing Python packages in $1"
     need_packages python3 python3-venv
-    python3 -m venv --clear "$venv" &&
-        quietly "$venv/bin/pip" install --requirement "$root/scripts/requirements.txt" &&
-        cp "$root/scripts/requirements.txt" "$venv/"
+    python3 -m venv --clear "$1" && quietly "$1/bin/pip" install --requirement "$2" && cp "$2" "$1/requirements.txt"
 }
 
 need_python_tools() {
-    locked venv install_python_tools || die "could not install the Python tools"
+    locked venv install_venv "$venv" "$root/scripts/requirements.txt" ||
+        die "could not install the Python tools"
 }
 
 # build DIR [CONFIGURE_OPTION...]: leaves DIR/toolq. Configures again only when the options change.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from ..lab import Lab
 from ..report import Row
-from . import ephemeral, memory, shell
+from . import ephemeral, memory, python, shell, submit
 
 SCENARIOS: dict[str, Callable[[Lab], Iterator[Row]]] = {
     "latency": shell.latency,
@@ -13,4 +13,7 @@ SCENARIOS: dict[str, Callable[[Lab], Iterator[Row]]] = {
     "spare": ephemeral.spare,
     "ephemeral": ephemeral.sustained,
     "memory": memory.backlog,
+    "python": python.start,
+    "preload": python.preloaded,
+    "submit": submit.batch,
 }
