@@ -1,5 +1,9 @@
 #include "guest/traits.h"
 
+#include "guest/fs.h"
+
+#include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -7,6 +11,22 @@
 enum {
     IOPRIO_WHO_PROCESS = 1
 };
+
+/* Only root can write this for a process that is not dumpable, so other users are spared the reading. */
+static void read_core_filter(pid_t pid, struct traits *traits)
+{
+    char path[sizeof("/proc/4294967295/coredump_filter")] = "/proc/self/coredump_filter";
+
+    if (geteuid() != 0)
+        return;
+    if (pid != 0)
+        snprintf(path, sizeof(path), "/proc/%u/coredump_filter", (unsigned)pid);
+
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+    if (fd >= 0 && read(fd, traits->core_filter, sizeof(traits->core_filter)) < 0)
+        traits->core_filter[0] = '\0';
+}
 
 /* What the kernel will not tell stays zero, and so compares equal. */
 void traits_read(pid_t pid, struct traits *traits)
@@ -17,6 +37,7 @@ void traits_read(pid_t pid, struct traits *traits)
     sched_getaffinity(pid, sizeof(traits->affinity), &traits->affinity);
     if (syscall(SYS_sched_getattr, pid, traits->scheduling, sizeof(traits->scheduling), 0) < 0)
         traits->scheduling[0] = (uint64_t)getpriority(PRIO_PROCESS, (id_t)pid); /* all that gVisor has */
+    read_core_filter(pid, traits);
 }
 
 static const char *difference(const struct traits *a, const struct traits *b)
@@ -27,6 +48,8 @@ static const char *difference(const struct traits *a, const struct traits *b)
         return "CPU affinity";
     if (memcmp(a->scheduling, b->scheduling, sizeof(a->scheduling)) != 0)
         return "scheduling";
+    if (memcmp(a->core_filter, b->core_filter, sizeof(a->core_filter)) != 0)
+        return "core dump filter";
     return a->io_priority != b->io_priority ? "I/O priority" : NULL;
 }
 

@@ -14,6 +14,7 @@ struct traits {
     cpu_set_t affinity;
     uint64_t scheduling[7]; /* the kernel's struct sched_attr: policy, nice value, clamps */
     long io_priority;
+    char core_filter[16];
 };
 
 /* `pid` is 0 for this process. */

@@ -110,6 +110,7 @@ def test_what_root_can_change_is_wiped_or_retires_the_container(clean, client):
     assert leave_and_look(client, "mkdir -p /tmp/a/b; chmod 0 /tmp/a; echo >/dev/null", look)
     for leave in ["chmod 700 /tmp", "echo secret >/dev/note", "chmod 600 /dev/zero"]:
         assert not leave_and_look(client, leave, look), leave
+    assert not leave_and_look(client, "echo 0 >/proc/1/coredump_filter", "cat /proc/self/coredump_filter")
 
 
 def test_attributes_on_a_wiped_directory_retire_the_container(clean, client):
