@@ -22,12 +22,13 @@ def main(bundle: bytes) -> None:
         sys.modules.pop("linecache", None)  # which `-c` loads, and gives COMMAND as the text of "<string>"
 
     usual = set(sys.modules)
+    builtins = dict(vars(sys.modules["builtins"]))  # a copy, for programs replace some
     package = sys.modules["toolq"] = type(sys)("toolq")
     for name, source in zip(PARTS, bundle.split(b"\0")[1:]):
         if name == "server" and len(sys.argv) == 1:
             break
         module = type(sys)(f"toolq.{name}")
-        module.__package__ = "toolq"
+        vars(module).update(__package__="toolq", __builtins__=builtins)
         exec(compile(source, f"<toolq {name}>", "exec"), vars(module))
         setattr(package, name, module)
 

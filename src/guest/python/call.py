@@ -43,7 +43,7 @@ class Runner:
 
     def end_quickly(self) -> None:
         ctypes.pythonapi.Py_IncRef.argtypes = (ctypes.py_object,)
-        self.ending = ending.Ending(self.libc, ctypes.pythonapi, self.preloaded)
+        self.ending = ending.Ending(ctypes.pythonapi, self.preloaded)
         self.ending.register()
 
     def note_status(self, status: int) -> None:

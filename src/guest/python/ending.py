@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import atexit
 import gc
-import os
 import sys
 from io import IOBase
 
@@ -37,9 +36,9 @@ def needs_finalizing() -> bool:
 
 
 class Ending:
-    def __init__(self, libc: Any, api: Any, preloaded: set[str]) -> None:
+    def __init__(self, api: Any, preloaded: set[str]) -> None:
         self.status: int | None = None  # stays None if only the interpreter knows it, as after sys.exit()
-        self.flush_c_streams = libc.fflush
+        self.exit = api["exit"]  # C's, which flushes its streams and runs libraries' exit handlers
         self.keep_forever = api.Py_IncRef
         self.preloaded = preloaded
 
@@ -49,7 +48,8 @@ class Ending:
 
     def cut_short(self) -> None:
         try:
-            if needs_finalizing():
+            may_have_frozen = "gc" in sys.modules and "gc" not in self.preloaded
+            if may_have_frozen or needs_finalizing():
                 gc.unfreeze()
                 return
             for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
@@ -58,6 +58,5 @@ class Ending:
         except Exception:
             return  # the interpreter will meet the same trouble, and report it in its own way
         if self.status is not None:
-            self.flush_c_streams(None)
-            os._exit(self.status)
+            self.exit(self.status)
         self.keep_forever([sys.modules.pop(name, None) for name in self.preloaded])

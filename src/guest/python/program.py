@@ -67,6 +67,7 @@ class Launcher:
         vars(main).update(item for item in vars(sys.modules["__main__"]).items() if item[0].startswith("__"))
         main.__doc__ = None
         sys.modules["__main__"] = main
+        del main  # the traceback keeps this frame, which would change the order of finalizers
         sys.argv[:] = [SCRIPT]
         if sys.version_info >= (3, 10):
             sys.orig_argv[1:] = [SCRIPT]

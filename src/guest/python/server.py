@@ -104,6 +104,7 @@ class Zygote:
         self.in_container = in_container
         self.usual_mask = mask
         self.prctl = runner.libc.prctl
+        self.hides_resource = "resource" not in sys.modules  # os.wait4() imports it
 
     def serve(self) -> None:
         """Returns only in a child."""
@@ -128,8 +129,7 @@ class Zygote:
     def await_call(self) -> tuple[int, list[str], list[bytes]]:
         """In the child: becomes the call's main process, and gives its order."""
         os.setsid()
-        if "numpy.random" in sys.modules:  # `random` does this by itself
-            sys.modules["numpy.random"].seed()
+        self.renew_modules()
 
         fds = receive(self.channel)
         if not fds:
@@ -144,6 +144,17 @@ class Zygote:
         os.close(directory)
         self.drop_protection()
         return order, words, variables
+
+    def renew_modules(self) -> None:
+        """Gives the child its own of what modules chose at import. `random` does that by itself."""
+        if "numpy.random" in sys.modules:
+            sys.modules["numpy.random"].seed()
+        if "multiprocessing.process" in sys.modules:
+            sys.modules["multiprocessing.process"].current_process().authkey = os.urandom(32)
+        if "threading" in sys.modules:
+            sys.modules["threading"].main_thread()._native_id = os.getpid()
+        if self.hides_resource:
+            sys.modules.pop("resource", None)
 
     def drop_protection(self) -> None:
         self.prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
