@@ -38,13 +38,20 @@ def needs_finalizing() -> bool:
 class Ending:
     def __init__(self, api: Any, preloaded: set[str]) -> None:
         self.status: int | None = None  # stays None if only the interpreter knows it, as after sys.exit()
-        self.exit = api["exit"]  # C's, which flushes its streams and runs libraries' exit handlers
+        self.flush_c_streams, self.exit, self.exit_at_once = api["fflush"], api["exit"], api["_exit"]
+        self.usual_modules = len(sys.modules)
         self.keep_forever = api.Py_IncRef
         self.preloaded = preloaded
 
     def register(self) -> None:
         """Comes before any other exit handler is registered, so that it runs after them all."""
         atexit.register(self.cut_short)
+
+    def loaded_native_code(self) -> bool:
+        """Looks only at what the call imported, for to touch the other modules would copy their pages."""
+        count = len(sys.modules) - self.usual_modules - len(self.preloaded)
+        newest = zip(range(count), reversed(sys.modules.values()))
+        return any(str(getattr(module, "__file__", "")).endswith(".so") for _, module in newest)
 
     def cut_short(self) -> None:
         try:
@@ -55,8 +62,11 @@ class Ending:
             for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
                 if stream is not None:
                     stream.flush()
+            # C's exit handlers take milliseconds with numpy loaded: skip them unless there may be new ones.
+            leave = self.exit if self.loaded_native_code() else self.exit_at_once
         except Exception:
             return  # the interpreter will meet the same trouble, and report it in its own way
         if self.status is not None:
-            self.exit(self.status)
+            self.flush_c_streams(None)
+            leave(self.status)
         self.keep_forever([sys.modules.pop(name, None) for name in self.preloaded])
