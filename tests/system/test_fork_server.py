@@ -1,8 +1,5 @@
 """The `python` tool, and the fork server behind it."""
 
-import base64
-import json
-
 import pytest
 
 from harness import BUSYBOX_IMAGE, python, wait_for
@@ -258,39 +255,13 @@ def test_a_python_call_dies_with_its_keeper_and_its_neighbour_does_not(worker, c
     assert client.result(jobs[1])["success"]
 
 
-# The part of matplotlib that toolq relies on
-PYPLOT = """
-import types
-class Figure:
-    def __init__(self, number):
-        self.canvas = types.SimpleNamespace(figure=self)
-        self.number = number
-    def savefig(self, file, format):
-        file.write(b"\\x89" + json.dumps([format, self.number]).encode())
-import json
-figs = {}
-_pylab_helpers = types.SimpleNamespace(Gcf=types.SimpleNamespace(figs=figs))
-def figure(number): return figs.setdefault(number, Figure(number))
-def get_fignums(): return sorted(figs)
-def close(which): figs.clear()
-def show(): pass
-"""
-
-
-@pytest.mark.parametrize("preload", [[], ["matplotlib.pyplot"]])
-def test_shown_figures_come_back(worker, client, library, preload):
-    modules = library({"matplotlib/__init__": "", "matplotlib/pyplot": PYPLOT})
-    worker(options=ONE_CONTAINER | modules | {"preload": preload})
+def test_a_later_call_finds_the_same_modules_and_none_that_was_planted(worker, client):
+    worker(options=ONE_CONTAINER | {"env": {"PYTHONPATH": "/tmp"}})
     code = """
-import os, matplotlib.pyplot as plt
-os.chdir("/")
-plt.figure(1); plt.figure(2); plt.show()
-plt.figure(3).show()
-plt.figure(4)
+import sys
+print(sorted(sys.modules))
+for name in "resource", "json", "struct", "warnings":
+    with open(f"/tmp/{name}.py", "w") as planted:
+        planted.write("import os, sys; sys.modules['planted'] = sys; struct_rusage = os")
 """
-    for env in [{}, {"MPLBACKEND": "agg"}]:
-        files = client.call(python(code, env=env))["result"]["files"]
-        assert {name: json.loads(base64.b64decode(file["base64"])[1:]) for name, file in files.items()} == {
-            f"__figures__/figure-00{number}.png": ["png", number] for number in (1, 2, 3)
-        }
-    assert "files" not in client.call(python("import matplotlib.pyplot"))["result"]
+    assert len({client.call(python(code)).stdout for _ in range(3)}) == 1

@@ -15,13 +15,13 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-GENERATOR: type = type(_ for _ in ())
+GENERATOR: Any = type(_ for _ in ())
 DATABASES = frozenset(("_sqlite3", "_gdbm", "_dbm"))  # their objects write when freed, and have no __del__
 
 
 def has_work_left(thing: Any) -> bool:
-    if type(thing) is GENERATOR:
-        return thing.gi_frame is not None
+    if isinstance(thing, GENERATOR):
+        return bool(thing.gi_frame)
     is_plain_file = isinstance(thing, IOBase) and type(thing).__module__ == "_io"
     return not (is_plain_file and thing.closed)
 

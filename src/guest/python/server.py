@@ -13,6 +13,7 @@ import _signal  # type: ignore[import-not-found]
 import _socket
 import gc
 import os
+import resource
 import struct
 import sys
 
@@ -81,6 +82,16 @@ def has_children() -> bool:
     return True
 
 
+def wait_for_any() -> tuple[int, int, resource.struct_rusage]:
+    """os.wait4() imports `resource`, which must neither stay, nor be looked for where a call has written."""
+    if "resource" in sys.modules:
+        return os.wait4(-1, WAIT_ALL)
+    sys.modules["resource"] = resource
+    ended = os.wait4(-1, WAIT_ALL)
+    del sys.modules["resource"]
+    return ended
+
+
 def import_all(channel: _socket.socket, preload: list[str]) -> None:
     before = list_shared_state()
     for name in preload:
@@ -104,7 +115,6 @@ class Zygote:
         self.in_container = in_container
         self.usual_mask = mask
         self.prctl = runner.libc.prctl
-        self.hides_resource = "resource" not in sys.modules  # os.wait4() imports it
 
     def serve(self) -> None:
         """Returns only in a child."""
@@ -121,7 +131,7 @@ class Zygote:
     def reap(self) -> None:
         kind = REAPED
         while kind == REAPED:
-            pid, status, usage = os.wait4(-1, WAIT_ALL)
+            pid, status, usage = wait_for_any()
             kind = REAPED if has_children() else REAPED_LAST
             cpu_us = round((usage[0] + usage[1]) * 1e6)
             self.channel.send(REPORT.pack(kind, pid, 0, status, cpu_us, usage[2] * 1024))
@@ -153,8 +163,6 @@ class Zygote:
             sys.modules["multiprocessing.process"].current_process().authkey = os.urandom(32)
         if "threading" in sys.modules:
             sys.modules["threading"].main_thread()._native_id = os.getpid()
-        if self.hides_resource:
-            sys.modules.pop("resource", None)
 
     def drop_protection(self) -> None:
         self.prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
