@@ -124,6 +124,13 @@ def test_an_uploaded_module_wins_over_a_preloaded_one(worker, client):
     assert client.call(call).stdout == "1 b\n"
 
 
+def test_a_data_file_named_like_a_preloaded_module_still_gets_a_fork(worker, client):
+    worker(options=ONE_CONTAINER | {"preload": ["numbers"]})
+    forked = client.call(python(SEED)).stdout
+    assert client.call(python(SEED, files={"numbers.txt": "1"})).stdout == forked
+    assert client.call(python(SEED, files={"numbers/__init__.py": ""})).stdout != forked
+
+
 def test_a_user_site_made_in_a_warm_container_is_found(worker, client):
     worker(options=ONE_CONTAINER | {"mode": "warm"})
     install = "import os, site; os.makedirs(d := site.USER_SITE); open(d + '/new.py', 'w').write('X = 5')"

@@ -28,6 +28,12 @@ def read_order(fd: int) -> tuple[list[str], list[bytes]]:
     return words.decode(errors="replace").split("\0"), variables.split(b"\0")[:-1]
 
 
+def module_name(file_name: str) -> str | None:
+    """What a file or directory could be imported as."""
+    name, dot, _ = file_name.partition(".")
+    return name if not dot or file_name.endswith((".py", ".pyc", ".so")) else None
+
+
 class Runner:
     def __init__(self, bundle: bytes, searches_script_directory: bool) -> None:
         self.bundle = bundle
@@ -57,7 +63,7 @@ class Runner:
 
     def is_outdated(self) -> bool:
         """Whether a new interpreter would import something other than this one has, or would."""
-        if self.preloaded and any(name.partition(".")[0] in self.preloaded for name in os.listdir()):
+        if self.preloaded and not self.preloaded.isdisjoint(map(module_name, os.listdir())):
             return True
         return self.find_user_site() != self.user_site
 
