@@ -14,6 +14,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#define SO_NO_FORKS ", so each Python call starts a new interpreter"
+
 enum {
     FD_DOOR,
     FD_CONTROL,
@@ -79,6 +81,18 @@ void server_interrupt(struct server *server)
     stop(server);
     for (int fd; (fd = message_take_fd(server->door_inside)) >= 0;)
         close(fd);
+}
+
+/* A call's files are in place when it knocks, and a server that loaded one would pass it to later calls. */
+static bool check_environment(struct server *server, struct error *err)
+{
+    AUTO_FREE char *calls = request_path(server->guest->work, 0);
+
+    for (char **variable = request_environment(&server->setup); *variable; variable++)
+        if (strstr(*variable, calls))
+            return error_set(err, ERROR_NONE, "%.*s names the call's directory" SO_NO_FORKS,
+                             (int)strcspn(*variable, "="), *variable);
+    return true;
 }
 
 static bool launch(struct server *server, struct error *err)
@@ -153,7 +167,7 @@ static void start(struct server *server, struct link *link)
     server->state = SERVER_STARTING;
     server->greeting = (struct greeting){0};
     server->deadline_us = clock_now_us() + FRAME_PYTHON_START_SECONDS * US_PER_SECOND;
-    if (!launch(server, &server->greeting.failure))
+    if (!check_environment(server, &server->greeting.failure) || !launch(server, &server->greeting.failure))
         settle(server, link);
 }
 
@@ -199,7 +213,7 @@ static void read_verdict(struct server *server, struct link *link)
     } else if (text[0] == VERDICT_READY) {
         server->greeting.forks = true;
     } else if (text[0] == VERDICT_UNFORKABLE) {
-        error_set(failure, ERROR_NONE, "%s, so each Python call starts a new interpreter", text + 1);
+        error_set(failure, ERROR_NONE, "%s" SO_NO_FORKS, text + 1);
     } else {
         error_set(failure, ERROR_IMAGE, "%s", text + 1);
     }

@@ -131,6 +131,14 @@ def test_a_data_file_named_like_a_preloaded_module_still_gets_a_fork(worker, cli
     assert client.call(python(SEED, files={"numbers/__init__.py": ""})).stdout != forked
 
 
+def test_the_server_never_imports_an_upload(worker, client):
+    worker(options=ONE_CONTAINER | {"env": {"PYTHONPATH": "/work/call"}})
+    code = "import sys; print(hasattr(sys, 'planted'))"
+    files = {"sitecustomize.py": "import sys; sys.planted = 1"}
+    assert client.call(python(code, files=files)).stdout == "True\n"
+    assert client.call(python(code)).stdout == "False\n"
+
+
 def test_a_user_site_made_in_a_warm_container_is_found(worker, client):
     worker(options=ONE_CONTAINER | {"mode": "warm"})
     install = "import os, site; os.makedirs(d := site.USER_SITE); open(d + '/new.py', 'w').write('X = 5')"
