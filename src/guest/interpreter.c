@@ -47,11 +47,11 @@ static char *find_program(const char *path, const char *name)
     return NULL;
 }
 
-bool interpreter_spawn(const struct command *command, pid_t *pid, struct error *err)
+bool interpreter_spawn(const struct command *command, char **rule_envp, pid_t *pid, struct error *err)
 {
     AUTO_STRLIST struct strlist argv = {0};
     struct command whole = *command;
-    const char *path = search_path(command->envp);
+    const char *path = search_path(rule_envp);
     char *program = find_program(path, "python3");
 
     if (!program && !(program = find_program(path, "python")))

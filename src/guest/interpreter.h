@@ -8,5 +8,5 @@
 struct slice interpreter_bundle(void);
 
 /* Like spawn(), but puts the interpreter before the words of `command`, of which there may be none. Fails
- * with ERROR_IMAGE if the command's PATH has no Python. */
-bool interpreter_spawn(const struct command *command, pid_t *pid, struct error *err);
+ * with ERROR_IMAGE if there is no Python on the PATH in `rule_envp`, which a call's `env` has no part in. */
+bool interpreter_spawn(const struct command *command, char **rule_envp, pid_t *pid, struct error *err);

@@ -10,9 +10,9 @@ enum {
     MAX_ATTEMPTS = 10 /* a few may go on each of the child, the zygote and the server that a call spoiled */
 };
 
-void python_init(struct python *python, const struct server *server, unsigned slot)
+void python_init(struct python *python, struct server *server, unsigned slot)
 {
-    *python = (struct python){.order = -1};
+    *python = (struct python){.setup = &server->setup, .order = -1};
     zygote_init(&python->zygote, server, slot);
 }
 
@@ -45,7 +45,7 @@ static enum python_progress start_interpreter(struct python *python, struct tree
     python->wants_new_interpreter = true;
     python->command.argv = NULL;
     return write_order(python, interpreter_bundle(), SLICE(""), err) &&
-                   interpreter_spawn(&python->command, &tree->main, err)
+                   interpreter_spawn(&python->command, request_environment(python->setup), &tree->main, err)
                ? PYTHON_SPAWNED
                : PYTHON_FAILED;
 }

@@ -6,6 +6,7 @@
 
 struct python {
     struct zygote zygote;
+    struct request *setup;  /* the server's */
     bool child_was_exposed; /* a call that it knows nothing of has run since it was forked */
 
     /* Of the present call */
@@ -24,7 +25,7 @@ enum python_progress {
     PYTHON_FAILED,
 };
 
-void python_init(struct python *python, const struct server *server, unsigned slot);
+void python_init(struct python *python, struct server *server, unsigned slot);
 
 /* Takes over the command's standard output and error, until python_end(). */
 void python_begin(struct python *python, const struct request *request, const struct command *command,

@@ -175,6 +175,8 @@ static struct slot *admit(struct router *router, uint32_t id)
 static void pass_to_keeper(struct router *router, struct frame *frame)
 {
     if (frame->call == 0) {
+        if (frame->type == FRAME_ENV) /* later keepers inherit it, but the first is already forked */
+            buf_append(&router->slots[0].link.output, frame->whole);
         server_configure(router->server, frame, router->link);
         return;
     }

@@ -131,7 +131,7 @@ static bool launch(struct server *server, struct error *err)
         .yields_cpu = server->guest->is_init,
     };
 
-    return interpreter_spawn(&command, &server->pid, err);
+    return interpreter_spawn(&command, command.envp, &server->pid, err);
 }
 
 static void greet_all(struct server *server)

@@ -139,6 +139,13 @@ def test_the_server_never_imports_an_upload(worker, client):
     assert client.call(python(code)).stdout == "False\n"
 
 
+def test_the_interpreter_is_found_on_the_path_of_the_rule_and_not_of_the_call(worker, client, options):
+    worker(options=options | {"env": {"PATH": "/bin"}})
+    code = "import os, sys; print(sys.executable, os.environ['PATH'])"
+    for env in {}, {"TZ": "UTC"}:
+        assert client.call(python(code, env=env | {"PATH": "/none"})).stdout == "/bin/python3 /none\n"
+
+
 def test_a_user_site_made_in_a_warm_container_is_found(worker, client):
     worker(options=ONE_CONTAINER | {"mode": "warm"})
     install = "import os, site; os.makedirs(d := site.USER_SITE); open(d + '/new.py', 'w').write('X = 5')"
