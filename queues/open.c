@@ -1,4 +1,5 @@
 /* Picks the kind of queue or client by the configured broker. */
+#include "queues/kafka/open.h"
 #include "queues/redis/open.h"
 
 static const struct {
@@ -6,6 +7,7 @@ static const struct {
     typeof(client_open) *open_client;
 } brokers[] = {
     [BROKER_REDIS] = {redis_queue_open, redis_client_open},
+    [BROKER_KAFKA] = {kafka_queue_open, kafka_client_open},
 };
 
 struct queue *queue_open(struct net *net, const struct queue_config *config, const char *worker,

@@ -34,13 +34,15 @@ struct reply {
     struct slice job_id;
     struct slice destination; /* empty for the queue's `replies` */
     struct slice result;
-    bool dead; /* also put a copy of the request in `dead` */
+    bool is_output; /* its `result` is a program's output, which may be cut to fit the broker */
+    bool dead;      /* also put a copy of the request in `dead` */
 };
 
 /* How much more a queue may take. Each `taken` uses up one call and its bytes, and 0 pauses. */
 struct allowance {
     size_t calls;
     size_t bytes;
+    bool open;              /* false while the worker cannot run anything, however much room it has */
     bool shuns_handed_back; /* leave what was handed back to other workers */
 };
 
@@ -65,8 +67,9 @@ struct queue_ops {
     void (*allow)(struct queue *queue, struct allowance allowance);
 
     /* Records that run number `attempt` starts, so that it counts even if this worker dies. Merely
-     * holding a request counts for nothing. `begun` follows, unless the delivery ends first. */
-    void (*begin)(struct delivery *delivery, unsigned attempt);
+     * holding a request counts for nothing. If it is `awaited`, `begun` follows, unless the delivery ends
+     * first. */
+    void (*begin)(struct delivery *delivery, unsigned attempt, bool awaited);
 
     /* Stores the reply, and only with that acknowledges the request. */
     void (*settle)(struct delivery *delivery, const struct reply *reply);

@@ -5,6 +5,7 @@
 #include "net/redis.h"
 #include "queues/redis/names.h"
 #include "queues/redis/open.h"
+#include "queues/unique_name.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -339,7 +340,7 @@ struct client *redis_client_open(struct net *net, const struct queue_config *con
         .patience_ms = PATIENCE_MS,
         .longest_backoff_ms = LONGEST_BACKOFF_MS,
     };
-    char *reply_stream = unique_name(config->replies, err);
+    char *reply_stream = unique_name(config->replies, ':', err);
 
     if (!reply_stream)
         return NULL;

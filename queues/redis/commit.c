@@ -64,12 +64,12 @@ void commit_forget_hold(struct redis_queue *queue, struct hold *hold)
     hold->prev = hold->next = NULL;
 }
 
-void commit_begin(struct delivery *delivery, unsigned attempt)
+void commit_begin(struct delivery *delivery, unsigned attempt, bool awaited)
 {
     struct hold *hold = hold_of(delivery);
 
     hold->attempts = attempt;
-    hold->owes_begun = true;
+    hold->owes_begun = awaited;
     make_due(hold);
 }
 
@@ -83,15 +83,6 @@ void commit_hand_back(struct delivery *delivery, struct slice job_id, unsigned a
     make_due(hold);
 }
 
-static struct slice copy_to(char **at, struct slice bytes)
-{
-    struct slice copy = {*at, bytes.size};
-
-    if (bytes.size > 0)
-        *at = mempcpy(*at, bytes.data, bytes.size);
-    return copy;
-}
-
 void commit_settle(struct delivery *delivery, const struct reply *reply)
 {
     struct hold *hold = hold_of(delivery);
@@ -99,9 +90,9 @@ void commit_settle(struct delivery *delivery, const struct reply *reply)
 
     hold->verb = reply->dead ? VERB_BURY : VERB_SETTLE;
     hold->reply_bytes = at;
-    hold->reply.job_id = copy_to(&at, reply->job_id);
-    hold->reply.destination = copy_to(&at, reply->destination);
-    hold->reply.result = copy_to(&at, reply->result);
+    hold->reply.job_id = slice_copy(&at, reply->job_id);
+    hold->reply.destination = slice_copy(&at, reply->destination);
+    hold->reply.result = slice_copy(&at, reply->result);
     make_due(hold);
 }
 

@@ -144,7 +144,7 @@ void take_forget_connection(struct redis_queue *queue);
 
 void commit_init(struct redis_queue *queue);
 void commit_free(struct redis_queue *queue);
-void commit_begin(struct delivery *delivery, unsigned attempt);
+void commit_begin(struct delivery *delivery, unsigned attempt, bool awaited);
 void commit_settle(struct delivery *delivery, const struct reply *reply);
 void commit_hand_back(struct delivery *delivery, struct slice job_id, unsigned attempts);
 

@@ -1,7 +1,6 @@
-/* The names of stream entries, consumers and reply streams. */
+/* The ids of stream entries. */
 #pragma once
 
-#include "base/error.h"
 #include "base/slice.h"
 
 #include <stdint.h>
@@ -18,6 +17,3 @@ static inline bool entry_id_is_before(struct entry_id a, struct entry_id b)
 {
     return a.ms != b.ms ? a.ms < b.ms : a.sequence < b.sequence;
 }
-
-/* Returns `prefix`, a colon and random digits, to free(). */
-char *unique_name(const char *prefix, struct error *err);

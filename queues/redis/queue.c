@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "queues/redis/internal.h"
 #include "queues/redis/open.h"
+#include "queues/unique_name.h"
 
 #include <math.h>
 
@@ -259,7 +260,7 @@ struct queue *redis_queue_open(struct net *net, const struct queue_config *confi
     };
 
     /* Workers in containers can share a host name and a process id, but must not share leases. */
-    char *consumer = unique_name(worker, err);
+    char *consumer = unique_name(worker, ':', err);
 
     if (!consumer)
         return NULL;

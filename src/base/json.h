@@ -93,3 +93,4 @@ void json_comma(struct buf *out);
 void json_put_text(struct buf *out, const char *name, const char *text);
 void json_put_number(struct buf *out, const char *name, int64_t number);
 void json_put_raw(struct buf *out, const char *name, struct slice value);
+void json_put_member(struct buf *out, const struct json_entry *member);

@@ -78,3 +78,11 @@ void json_put_raw(struct buf *out, const char *name, struct slice value)
     json_key(out, name);
     buf_append(out, value);
 }
+
+void json_put_member(struct buf *out, const struct json_entry *member)
+{
+    json_comma(out);
+    buf_append(out, member->key);
+    buf_append_byte(out, ':');
+    buf_append(out, member->value);
+}

@@ -53,3 +53,13 @@ static inline struct slice slice_without_bom(struct slice text)
 {
     return slice_starts_with(text, SLICE("\xEF\xBB\xBF")) ? slice_after(text, 3) : text;
 }
+
+/* Copies the bytes to `*room`, which must be large enough, and moves that past them. */
+static inline struct slice slice_copy(char **room, struct slice bytes)
+{
+    struct slice copy = {*room, bytes.size};
+
+    if (bytes.size > 0)
+        *room = mempcpy(*room, bytes.data, bytes.size);
+    return copy;
+}

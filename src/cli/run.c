@@ -69,8 +69,7 @@ static bool write_envelope(struct buf *out, const struct request *request, size_
     /* The object is left open, for the members that come from the command line. */
     json_put_raw(out, "arguments", SLICE("{"));
     for (struct json_entry entry = json_entries(arguments); json_next(&entry);)
-        buf_printf(out, "%s%.*s:%.*s", out->data[out->size - 1] == '{' ? "" : ",", SLICE_ARG(entry.key),
-                   SLICE_ARG(entry.value));
+        json_put_member(out, &entry);
     if ((request->command[0] && !put_command(out, request->command, err)) ||
         (request->send_stdin && !put_stdin(out, limit, err)))
         return false;

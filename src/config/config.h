@@ -5,7 +5,8 @@
 #include "net/redis.h"
 
 enum broker {
-    BROKER_REDIS
+    BROKER_REDIS,
+    BROKER_KAFKA,
 };
 
 struct queue_config {
@@ -20,7 +21,14 @@ struct queue_config {
     struct redis_address redis; /* its strings are the config's */
     double lease_seconds;
     double reply_ttl_seconds;
+
+    char *bootstrap_servers;
+    struct strlist properties; /* name=value, for librdkafka */
+    int64_t partitions;        /* of the topics that toolq makes */
+    double drain_seconds;      /* the worker's, which a rebalance gives to running jobs too */
 };
+
+bool config_is_topic_name(struct slice name);
 
 struct config {
     struct queue_config *queues;

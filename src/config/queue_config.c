@@ -1,20 +1,43 @@
 #include "config/reader.h"
+#include "config/spec_types.h"
 
 #define FIELD(kind, field) SETTING(struct queue_config, #field, kind, field)
 
-static const struct setting queue_table[] = {
-    {.name = "url"},
-    {FIELD(text, requests), .fallback = "\"toolq:requests\""},
-    {FIELD(text, replies), .fallback = "\"toolq:replies\""},
-    {FIELD(text, dead), .fallback = "\"toolq:dead\""},
-    {FIELD(text, group), .fallback = "\"toolq\""},
-    {FIELD(integer, weight), .fallback = "1", .lowest = 1, .highest = MAX_COUNT},
+#define COMMON_SETTINGS(prefix)                                                                              \
+    {.name = "url"}, {FIELD(text, requests), .fallback = "\"" prefix "requests\""},                          \
+        {FIELD(text, replies), .fallback = "\"" prefix "replies\""},                                         \
+        {FIELD(text, dead), .fallback = "\"" prefix "dead\""},                                               \
+        {FIELD(text, group), .fallback = "\"toolq\""},                                                       \
+    {                                                                                                        \
+        FIELD(integer, weight), .fallback = "1", .lowest = 1, .highest = MAX_COUNT                           \
+    }
+
+static const struct setting redis_table[] = {
+    COMMON_SETTINGS("toolq:"),
     {FIELD(seconds, lease_seconds), .fallback = "30", .lowest = 0.1, .highest = 86400},
     {FIELD(seconds, reply_ttl_seconds), .fallback = "86400", .lowest = 0.1, .highest = MAX_SECONDS},
-    {"properties", .unsupported = true},
-    {"partitions", .unsupported = true},
     {0},
 };
+
+static const struct setting kafka_table[] = {
+    COMMON_SETTINGS("toolq."),
+    {FIELD(env, properties)},
+    {FIELD(integer, partitions), .fallback = "32", .lowest = 1, .highest = 100000},
+    {0},
+};
+
+static const struct setting *const tables[] = {[BROKER_REDIS] = redis_table, [BROKER_KAFKA] = kafka_table};
+
+static bool check_keys_fit_broker(enum broker broker, const struct node *queue, struct error *err)
+{
+    bool is_kafka = broker == BROKER_KAFKA;
+
+    NODE_FOREACH(member, queue)
+        if (!settings_find(tables[broker], member->key) &&
+            settings_find(is_kafka ? redis_table : kafka_table, member->key))
+            return node_fail(member, err, "is only for a %s queue: remove it", is_kafka ? "Redis" : "Kafka");
+    return true;
+}
 
 static bool read_queue(struct queue_config *queue, const struct node *node, struct error *err)
 {
@@ -22,15 +45,17 @@ static bool read_queue(struct queue_config *queue, const struct node *node, stru
 
     if (url && !node_expect(url, JSON_STRING, err))
         return false;
-    if (url && slice_starts_with(slice_of(url->text), SLICE("kafka://")))
-        return node_fail(url, err, "is a kafka:// URL, which is not supported by this version of toolq");
-    if (!settings_read(queue_table, node, queue, err))
+    if (url && strncasecmp(url->text, KAFKA_SCHEME, strlen(KAFKA_SCHEME)) == 0)
+        queue->broker = BROKER_KAFKA;
+    if (!check_keys_fit_broker(queue->broker, node, err) ||
+        !settings_read(tables[queue->broker], node, queue, err))
         return false;
     if (!url)
-        return node_fail(node, err, "needs a `url`, like redis://127.0.0.1:6379/0");
+        return node_fail(node, err, "needs a `url`, like redis://127.0.0.1:6379/0 or kafka://127.0.0.1:9092");
+    if (queue->broker == BROKER_KAFKA)
+        return kafka_config_read(queue, node, err);
     if (!redis_address_read(&queue->redis, url, err))
         return false;
-    queue->broker = BROKER_REDIS;
     queue->name = redis_address_name(&queue->redis);
     return true;
 }
@@ -82,6 +107,7 @@ bool queue_configs_read(struct config *config, const struct node *node, struct e
         size_t index = config->queue_count++;
         struct queue_config *queue = &config->queues[index];
 
+        queue->drain_seconds = config->drain_seconds;
         if (!read_queue(queue, item, err) || !check_writes(queue, queue, item, err) ||
             !check_against_earlier(config->queues, index, item, err))
             return false;
@@ -93,13 +119,14 @@ void queue_config_describe(const struct queue_config *queue, struct buf *out)
 {
     buf_append_byte(out, '{');
     json_put_text(out, "url", queue->name);
-    settings_write(queue_table, queue, SECRETS_HIDDEN, out);
+    settings_write(tables[queue->broker], queue, SECRETS_HIDDEN, out);
     buf_append_byte(out, '}');
 }
 
 void queue_config_release(struct queue_config *queue)
 {
-    settings_release(queue_table, queue);
+    settings_release(tables[queue->broker], queue);
     redis_address_release(&queue->redis);
+    free(queue->bootstrap_servers);
     free(queue->name);
 }

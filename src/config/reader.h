@@ -33,6 +33,10 @@ bool queue_configs_read(struct config *config, const struct node *node, struct e
 void queue_config_describe(const struct queue_config *queue, struct buf *out);
 void queue_config_release(struct queue_config *queue);
 
+/* Checks a queue whose settings have been read, and whose `url` begins with KAFKA_SCHEME, and names it. */
+#define KAFKA_SCHEME "kafka://"
+bool kafka_config_read(struct queue_config *queue, const struct node *node, struct error *err);
+
 /* Call redis_address_release() even if this fails. */
 bool redis_address_read(struct redis_address *address, const struct node *url, struct error *err);
 void redis_address_release(struct redis_address *address);

@@ -203,7 +203,7 @@ bool redis_address_read(struct redis_address *address, const struct node *url, s
     struct parts parts = {0};
 
     if (!plain && !secure && !local)
-        return node_fail(url, err, "must begin with redis://, rediss:// or redis+unix://");
+        return node_fail(url, err, "must begin with redis://, rediss://, redis+unix:// or kafka://");
 
     bool ok = split(&parts, plain ?: secure ?: local, local, url, err) &&
               (local ? read_unix : read_tcp)(address, &parts, url, err) && check_security(&parts, secure, url, err);

@@ -122,6 +122,7 @@ void cases_conclude(const struct call *call, struct answer *answer)
     const struct cases *cases = call->cases;
 
     answer->failure = cases->first_failure;
+    answer->is_output = true;
     answer->cost = cases->total;
     buf_append_text(&answer->payload, "{\"cases\":[");
     buf_append(&answer->payload, buf_slice(&cases->results));

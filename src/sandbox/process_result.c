@@ -1,7 +1,7 @@
 #include "base/json.h"
-#include "base/utf8.h"
 #include "sandbox/files.h"
 #include "sandbox/process.h"
+#include "wire/output.h"
 
 #include <inttypes.h>
 #include <signal.h>
@@ -57,67 +57,28 @@ bool process_block(const struct call *call, struct slice *object, struct error *
     return true;
 }
 
-static bool continues_character(char byte)
-{
-    return (byte & 0xC0) == 0x80;
-}
-
-/* The head and tail of a stream, at most `limit` bytes together, without a character cut in two between. */
-static struct slice head_and_tail(const struct output *output, size_t limit, struct buf *joined)
+/* Returns whether anything was dropped. */
+static bool put_stream(struct buf *out, enum output_stream stream, const struct output *output)
 {
     struct slice bytes = buf_slice(&output->bytes);
+    bool truncated = output->total > bytes.size;
+    size_t gap = truncated ? output->head_size : bytes.size;
 
-    if (output->total <= MIN(limit, bytes.size))
-        return bytes;
-
-    size_t gap = output->total > bytes.size ? output->head_size : bytes.size / 2;
-    struct slice head = slice_head(bytes, MIN(gap, limit / 2));
-    struct slice tail = slice_after(bytes, MAX(gap, bytes.size - MIN(bytes.size, limit - head.size)));
-
-    for (size_t back = 1; back <= MIN(head.size, 3); back++) {
-        struct slice last = slice_after(head, head.size - back);
-
-        if (continues_character(last.data[0]))
-            continue;
-        if (utf8_measure(last) == -(int)back)
-            head.size -= back;
-        break;
-    }
-    for (int i = 0; i < 3 && tail.size > 0 && continues_character(tail.data[0]); i++)
-        tail = slice_after(tail, 1);
-    buf_append(joined, head);
-    buf_append(joined, tail);
-    return buf_slice(joined);
+    output_put(out, stream, slice_head(bytes, gap), slice_after(bytes, gap));
+    return truncated;
 }
 
-/* Returns whether anything was dropped. */
-static bool put_stream(struct buf *out, const char *name, const char *exact_name, const struct output *output,
-                       size_t limit)
+static void describe(struct buf *out, const struct outcome *outcome, struct slice files)
 {
-    AUTO_BUF struct buf joined = {0};
-    struct slice kept = head_and_tail(output, limit, &joined);
-
-    json_key(out, name);
-    if (!json_quote(out, kept)) {
-        json_put_raw(out, exact_name, SLICE("\""));
-        base64_encode(out, kept);
-        buf_append_byte(out, '"');
-    }
-    return kept.size < output->total;
-}
-
-static void describe(struct buf *out, const struct outcome *outcome, size_t stream_limit, struct slice files)
-{
-    buf_clear(out);
     buf_append_byte(out, '{');
     if (outcome->exit.flags & EXIT_UNKNOWN)
         json_put_number(out, "exit_code", 128 + SIGKILL);
     else
         json_put_number(out, "exit_code", outcome->exit.code);
 
-    bool truncated = put_stream(out, "stdout", "stdout_base64", &outcome->stdout_stream, stream_limit);
+    bool truncated = put_stream(out, OUTPUT_STDOUT, &outcome->stdout_stream);
 
-    if (put_stream(out, "stderr", "stderr_base64", &outcome->stderr_stream, stream_limit) || truncated)
+    if (put_stream(out, OUTPUT_STDERR, &outcome->stderr_stream) || truncated)
         json_put_raw(out, "truncated", SLICE("true"));
     if (files.size > 0)
         json_put_raw(out, "files", files);
@@ -127,7 +88,6 @@ static void describe(struct buf *out, const struct outcome *outcome, size_t stre
 void process_describe(const struct call *call, size_t max_bytes, struct answer *answer)
 {
     const struct outcome *outcome = &call->outcome;
-    size_t stream_limit = MAX(outcome->stdout_stream.bytes.size, outcome->stderr_stream.bytes.size);
     AUTO_BUF struct buf files = {0};
 
     if (outcome->exit.flags & EXIT_NOT_STARTED)
@@ -143,16 +103,15 @@ void process_describe(const struct call *call, size_t max_bytes, struct answer *
                 files.size, max_bytes);
         buf_free(&files);
     }
-    for (;;) {
-        describe(&answer->payload, outcome, stream_limit, buf_slice(&files));
-        if (answer->payload.size <= max_bytes || stream_limit == 0)
-            return;
+    answer->is_output = true;
+    describe(&answer->payload, outcome, buf_slice(&files));
+    if (answer->payload.size <= max_bytes)
+        return;
 
-        /* Escapes make the size hard to foretell, so aim a little low, and look again. */
-        double fitting = (double)(max_bytes - files.size) / (double)(answer->payload.size - files.size);
+    AUTO_BUF struct buf whole = answer->payload;
 
-        stream_limit = (size_t)((double)stream_limit * fitting * 0.95);
-    }
+    answer->payload = (struct buf){0};
+    output_fit(&answer->payload, buf_slice(&whole), max_bytes);
 }
 
 void process_conclude(const struct call *call, const struct spec *spec, size_t max_bytes,

@@ -9,6 +9,7 @@ struct answer {
     struct error failure;     /* of kind ERROR_NONE on success */
     struct buf payload;       /* JSON; empty for none */
     struct slice tool_result; /* instead of those two: the tool's own ToolResult */
+    bool is_output;           /* the result is a program's output, and not a value */
     struct cost cost;
 };
 

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/json.h"
+#include "wire/output.h"
 
 /* The members that toolq answers for. A tool's own ToolResult cannot set them. */
 static const char *const our_members[] = {"success",   "status",   "result", "error",
@@ -48,12 +49,8 @@ static bool is_among(struct slice key, const char *const *names)
 static void copy_members(struct buf *out, struct slice object, const char *const *names, bool among)
 {
     for (struct json_entry entry = json_entries(object); entry.has_keys && json_next(&entry);) {
-        if (is_among(entry.key, names) != among)
-            continue;
-        json_comma(out);
-        buf_append(out, entry.key);
-        buf_append_byte(out, ':');
-        buf_append(out, entry.value);
+        if (is_among(entry.key, names) == among)
+            json_put_member(out, &entry);
     }
 }
 
@@ -173,4 +170,45 @@ enum error_kind result_write(struct buf *out, const struct result *result)
     put_tool_metadata(out, verdict.tool_metadata);
     buf_append(out, SLICE("}}"));
     return verdict.kind;
+}
+
+static bool cut_output(struct buf *out, struct slice result, size_t max_bytes)
+{
+    struct slice payload = json_get(result, "result");
+    size_t before = (size_t)(payload.data - result.data);
+    size_t around = result.size - payload.size;
+
+    buf_append(out, slice_head(result, before));
+    if (around > max_bytes || !output_fit(out, payload, max_bytes - around))
+        return false;
+    buf_append(out, slice_after(result, before + payload.size));
+    return true;
+}
+
+static void refuse(struct buf *out, struct slice result, const struct error *too_large)
+{
+    static const char *const replaced[] = {"attempt",   "queue_ms",      "error_kind",
+                                           "retryable", "tool_metadata", NULL};
+    struct slice metadata = json_get(result, "metadata");
+    struct result_facts facts = {
+        .attempt = (unsigned)json_number(json_get(metadata, "attempt")),
+        .queue_us = (int64_t)(json_number(json_get(metadata, "queue_ms")) * US_PER_MS),
+    };
+
+    buf_clear(out);
+    result_write(out, &(struct result){.failure = too_large, .facts = facts});
+    buf_truncate(out, out->size - strlen("}}"));
+    for (struct json_entry entry = json_entries(metadata); json_next(&entry);)
+        if (is_among(entry.key, our_metadata) && !is_among(entry.key, replaced))
+            json_put_member(out, &entry);
+    buf_append(out, SLICE("}}"));
+}
+
+void result_fit(struct buf *result, size_t max_bytes, bool is_output, const struct error *too_large)
+{
+    AUTO_BUF struct buf whole = *result;
+
+    *result = (struct buf){0};
+    if (!is_output || !cut_output(result, buf_slice(&whole), max_bytes))
+        refuse(result, buf_slice(&whole), too_large);
 }

@@ -41,5 +41,9 @@ struct result {
 /* Appends the result, and returns its kind of error. */
 enum error_kind result_write(struct buf *out, const struct result *result);
 
+/* Rewrites what result_write() made, to take at most `max_bytes`. If `is_output`, the output is cut.
+ * Otherwise, or if that is not enough, it becomes the failure `too_large`, with toolq's own metadata. */
+void result_fit(struct buf *result, size_t max_bytes, bool is_output, const struct error *too_large);
+
 /* Appends the members that tell of a cost, to an object being written. */
 void result_put_cost(struct buf *out, const struct cost *cost);

@@ -104,9 +104,10 @@ static void allow(struct queue *queue, struct allowance allowance)
         loop_defer(embedded->loop, &embedded->turn);
 }
 
-static void begin(struct delivery *delivery, UNUSED unsigned attempt)
+static void begin(struct delivery *delivery, UNUSED unsigned attempt, bool awaited)
 {
-    post_news(delivery, NEWS_BEGUN);
+    if (awaited)
+        post_news(delivery, NEWS_BEGUN);
 }
 
 static void settle(struct delivery *delivery, const struct reply *reply)

@@ -69,6 +69,6 @@ void intake_update(struct worker *worker, bool open)
         if (!open || bytes == 0 || (calls < smallest_read && now_us - source->taken_at_us < READ_PAUSE_US))
             calls = 0;
         source->queue->ops->allow(source->queue,
-                                  (struct allowance){calls, bytes, lanes_are_sharing(worker, now_us)});
+                                  (struct allowance){calls, bytes, open, lanes_are_sharing(worker, now_us)});
     }
 }

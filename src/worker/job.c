@@ -44,7 +44,7 @@ static void leave_pool(struct job *job)
     tool_release(&job->call);
 }
 
-static void settle(struct job *job, struct result result)
+static void settle(struct job *job, struct result result, bool is_output)
 {
     size_t limit = (size_t)job->worker->config->max_result_bytes;
     AUTO_BUF struct buf text = {0};
@@ -58,11 +58,11 @@ static void settle(struct job *job, struct result result)
 
         error_set(&err, ERROR_TOO_LARGE, "the result is %zu bytes, over the `max_result_bytes` of %zu",
                   text.size, limit);
-        buf_clear(&text);
-        kind = result_write(&text, &(struct result){.failure = &err, .facts = result.facts});
+        result_fit(&text, limit, is_output, &err);
     }
 
-    struct reply reply = {job->id, job->reply_to, buf_slice(&text), .dead = kind == ERROR_WORKER_LOST};
+    struct reply reply = {job->id, job->reply_to, buf_slice(&text), is_output,
+                          .dead = kind == ERROR_WORKER_LOST};
 
     leave_pool(job);
     lanes_move(job, JOB_DELIVERING);
@@ -72,7 +72,7 @@ static void settle(struct job *job, struct result result)
 
 static void fail(struct job *job, const struct error *err)
 {
-    settle(job, (struct result){.failure = err});
+    settle(job, (struct result){.failure = err}, false);
 }
 
 void job_hand_back(struct job *job)
@@ -145,7 +145,7 @@ static void on_placed(struct call *call)
     else
         lanes_move(job, JOB_BEGINNING);
     job->delivery->unhurried = job->state == JOB_RUNNING && is_crowded(job);
-    job->delivery->queue->ops->begin(job->delivery, attempt);
+    job->delivery->queue->ops->begin(job->delivery, attempt, job->state == JOB_BEGINNING);
 }
 
 void job_begun(struct job *job)
@@ -185,12 +185,14 @@ static void conclude(struct job *job)
         ask_for_sandbox(job);
         return;
     }
-    settle(job, (struct result){
-                    .failure = answer.failure.kind ? &answer.failure : NULL,
-                    .payload = buf_slice(&answer.payload),
-                    .tool_result = answer.tool_result,
-                    .facts.cost = &answer.cost,
-                });
+    settle(job,
+           (struct result){
+               .failure = answer.failure.kind ? &answer.failure : NULL,
+               .payload = buf_slice(&answer.payload),
+               .tool_result = answer.tool_result,
+               .facts.cost = &answer.cost,
+           },
+           answer.is_output);
     buf_free(&answer.payload);
 }
 
@@ -281,8 +283,8 @@ void job_take(struct source *source, struct delivery *delivery)
 
 void job_released(struct job *job)
 {
-    if (job->state != JOB_DELIVERING)
-        log_warning("job %.*s: its lease was lost, so it is dropped here", SLICE_BRIEF(job->id));
+    if (job->state == JOB_RUNNING)
+        log_warning("job %.*s: its lease was lost, so its call is killed", SLICE_BRIEF(job->id));
     leave_pool(job);
     lanes_move(job, JOB_TAKEN);
     job->source->held--;

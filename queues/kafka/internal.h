@@ -1,0 +1,167 @@
+/* What the Kafka queue's files share: queue.c starts and stops it, group.c follows the group's rebalances,
+ * take.c brings jobs in, hold.c keeps them, outbox.c publishes their replies, and offsets.c commits the
+ * ledgers. */
+#pragma once
+
+#include "queues/kafka/handle.h"
+#include "queues/kafka/ledger.h"
+#include "queues/kafka/open.h"
+
+#include <uthash.h>
+#include <utlist.h>
+
+/* A partition that is ours, or was until the rebalance that is under way. */
+struct partition {
+    int32_t number;
+    struct ledger ledger;
+    int64_t next_offset; /* reading never goes below this, unless the log has been cut back */
+    bool changed;        /* since it was last put in a commit */
+    bool in_commit;
+    UT_hash_handle hh;
+};
+
+enum hold_state {
+    HOLD_RETURNED, /* handed back: it is offered again when there is room */
+    HOLD_TAKEN,
+    HOLD_BEGUN,
+    HOLD_AWAITING_COMMIT, /* `begun` is owed, once a commit has been made and answered */
+    HOLD_IN_COMMIT,
+    HOLD_DUE, /* settled, and to be published */
+    HOLD_PUBLISHING,
+    HOLD_DELAYED,     /* publishing failed, and is tried again */
+    HOLD_HANDED_BACK, /* and the owner is yet to be told */
+    HOLD_DROPPED,     /* likewise, but its job is no longer ours */
+    HOLD_STATE_COUNT,
+};
+
+/* A request that this worker holds. */
+struct hold {
+    struct delivery delivery;
+    enum hold_state state;
+    struct partition *partition; /* these two are NULL once the job is no longer ours */
+    struct entry *entry;
+
+    /* Once it is settled */
+    struct buf job_id;
+    struct buf result;
+    char *destination; /* NULL for `replies` */
+    bool is_output;
+    bool owes_dead_letter;
+    bool omits_envelope; /* which is too large for `dead` */
+
+    struct hold *prev, *next; /* among those in the same state */
+    char text[];              /* what the delivery's slices point into */
+};
+
+enum membership {
+    GROUP_OUT,
+    GROUP_JOINING,
+    GROUP_LOADING, /* partitions are assigned, and their ledgers are being fetched */
+    GROUP_ASSIGNED,
+    GROUP_REVOKING, /* running jobs have their grace, and then the ledgers are committed */
+};
+
+enum phase {
+    PHASE_STARTING,
+    PHASE_FAILED,
+    PHASE_SERVING,
+    PHASE_CLOSING, /* publishing and committing what is left */
+    PHASE_LEAVING, /* the group */
+    PHASE_CLOSED,  /* but for the handles */
+};
+
+struct kafka_queue {
+    struct queue queue;
+    struct loop *loop;
+    const struct queue_config *config;
+    struct kafka *producer;
+    struct kafka *consumer;
+    size_t open_handles;
+    enum phase phase;
+    struct error setup_failure; /* the other thread's, while the topics are being made */
+    struct timer *deadline;     /* of a phase */
+    struct deferred advance;
+
+    struct hold *holds[HOLD_STATE_COUNT];
+    struct partition *partitions;
+
+    /* group.c */
+    enum membership membership;
+    struct timer *grace;
+    int64_t idle_since_us; /* when the worker became unable to run jobs; 0 while it is able */
+
+    /* take.c */
+    struct allowance allowed;
+    rd_kafka_queue_t *fetched;   /* all partitions' messages, apart from the group's events */
+    rd_kafka_message_t *next_up; /* taken from there, and waiting for room in its ledger */
+    size_t wary_jobs;            /* how many more are treated as having been held before */
+
+    /* outbox.c */
+    bool hurried;
+    bool repairing; /* a missing topic is being made */
+    struct timer *linger;
+    struct timer *retry;
+
+    /* offsets.c */
+    bool committing;
+    bool commit_due;
+    bool commit_failed; /* the last one did */
+    struct timer *commit_delay;
+};
+
+static inline struct kafka_queue *kafka_queue_of(struct queue *queue)
+{
+    return CONTAINER_OF(queue, struct kafka_queue, queue);
+}
+
+static inline struct hold *hold_of(struct delivery *delivery)
+{
+    return CONTAINER_OF(delivery, struct hold, delivery);
+}
+
+/* queue.c */
+void kafka_queue_changed(void *queue);
+
+/* hold.c */
+struct hold *hold_new(struct kafka_queue *queue, const rd_kafka_message_t *message,
+                      struct partition *partition, struct entry *entry);
+void hold_move(struct hold *hold, enum hold_state state);
+void holds_move(struct kafka_queue *queue, enum hold_state from, enum hold_state to);
+
+/* Tells the owner, if it has the job, and frees the hold. Its entry stays unfinished. */
+void hold_release(struct hold *hold);
+
+/* The job is no longer ours. A reply that it already has is still published. */
+void hold_disown(void *hold);
+
+/* Whether any job is begun, and its reply not yet stored. */
+bool holds_are_busy(const struct kafka_queue *queue);
+
+/* Disowns the partition's jobs, and leaves it knowing nothing. */
+void partition_forget(struct partition *partition);
+struct partition *partition_find(const struct kafka_queue *queue, int32_t number);
+
+/* group.c */
+void group_rebalance(struct kafka_queue *queue, rd_kafka_event_t *event);
+void group_advance(struct kafka_queue *queue);
+void group_forget_partitions(struct kafka_queue *queue);
+
+/* take.c */
+void kafka_take(struct kafka_queue *queue);
+void kafka_take_reset(struct kafka_queue *queue);
+
+/* outbox.c */
+void outbox_settle(struct delivery *delivery, const struct reply *reply);
+void outbox_flush(struct kafka_queue *queue);
+void outbox_report(struct kafka_queue *queue, rd_kafka_event_t *event);
+void outbox_hurry(void *queue);
+void outbox_retry(void *queue);
+
+/* offsets.c */
+void offsets_note(struct kafka_queue *queue, struct partition *partition);
+void offsets_hurry(void *queue);
+void offsets_commit(struct kafka_queue *queue);
+void offsets_answered(struct kafka_queue *queue, rd_kafka_event_t *event);
+
+/* Whether there is nothing more to record, or no way to. */
+bool offsets_are_settled(const struct kafka_queue *queue);

@@ -1,0 +1,119 @@
+#include "wire/output.h"
+
+#include "base/encoding.h"
+#include "base/json.h"
+#include "base/utf8.h"
+
+static const struct {
+    const char *text;
+    const char *exact;
+} names[] = {
+    [OUTPUT_STDOUT] = {"stdout", "stdout_base64"},
+    [OUTPUT_STDERR] = {"stderr", "stderr_base64"},
+};
+
+static bool continues_character(char byte)
+{
+    return (byte & 0xC0) == 0x80;
+}
+
+static struct slice join(struct slice head, struct slice tail, struct buf *joined)
+{
+    for (size_t back = 1; back <= MIN(head.size, 3); back++) {
+        struct slice last = slice_after(head, head.size - back);
+
+        if (continues_character(last.data[0]))
+            continue;
+        if (utf8_measure(last) == -(int)back)
+            head.size -= back;
+        break;
+    }
+    for (int i = 0; i < 3 && tail.size > 0 && continues_character(tail.data[0]); i++)
+        tail = slice_after(tail, 1);
+    buf_append(joined, head);
+    buf_append(joined, tail);
+    return buf_slice(joined);
+}
+
+void output_put(struct buf *out, enum output_stream stream, struct slice head, struct slice tail)
+{
+    AUTO_BUF struct buf joined = {0};
+    struct slice bytes = tail.size > 0 ? join(head, tail, &joined) : head;
+
+    json_key(out, names[stream].text);
+    if (json_quote(out, bytes))
+        return;
+    json_put_raw(out, names[stream].exact, SLICE("\""));
+    base64_encode(out, bytes);
+    buf_append_byte(out, '"');
+}
+
+/* Returns whether it had to cut. */
+static bool put_cut_stream(struct buf *out, struct slice run, enum output_stream stream, size_t limit)
+{
+    AUTO_BUF struct buf text = {0};
+    AUTO_BUF struct buf exact = {0};
+    struct slice encoded = json_get(run, names[stream].exact);
+
+    json_unquote(&text, encoded.size > 0 ? encoded : json_get(run, names[stream].text));
+
+    struct slice bytes =
+        buf_slice(encoded.size > 0 && base64_decode(&exact, buf_slice(&text)) ? &exact : &text);
+
+    if (bytes.size <= limit)
+        output_put(out, stream, bytes, SLICE(""));
+    else
+        output_put(out, stream, slice_head(bytes, limit / 2),
+                   slice_after(bytes, bytes.size - (limit - limit / 2)));
+    return bytes.size > limit;
+}
+
+static bool is_rewritten(struct slice key)
+{
+    return json_string_is(key, names[OUTPUT_STDOUT].exact) ||
+           json_string_is(key, names[OUTPUT_STDERR].exact) || json_string_is(key, "truncated");
+}
+
+/* Copies a payload with each stream cut to `limit` bytes. */
+static void put_cut(struct buf *out, struct slice run, size_t limit)
+{
+    bool truncated = json_is_true(json_get(run, "truncated"));
+
+    buf_append_byte(out, '{');
+    for (struct json_entry member = json_entries(run); json_next(&member);) {
+        if (json_string_is(member.key, names[OUTPUT_STDOUT].text)) {
+            truncated |= put_cut_stream(out, run, OUTPUT_STDOUT, limit);
+        } else if (json_string_is(member.key, names[OUTPUT_STDERR].text)) {
+            truncated |= put_cut_stream(out, run, OUTPUT_STDERR, limit);
+        } else if (json_string_is(member.key, "cases")) {
+            json_put_raw(out, "cases", SLICE("["));
+            for (struct json_entry item = json_entries(member.value); json_next(&item);) {
+                json_comma(out);
+                put_cut(out, item.value, limit);
+            }
+            buf_append_byte(out, ']');
+        } else if (!is_rewritten(member.key)) {
+            json_put_member(out, &member);
+        }
+    }
+    if (truncated)
+        json_put_raw(out, "truncated", SLICE("true"));
+    buf_append_byte(out, '}');
+}
+
+bool output_fit(struct buf *out, struct slice payload, size_t max_bytes)
+{
+    size_t start = out->size;
+
+    /* Escapes make the size hard to foretell, so aim a little low, and look again. */
+    for (size_t limit = MIN(payload.size, max_bytes);;) {
+        buf_truncate(out, start);
+        put_cut(out, payload, limit);
+
+        size_t size = out->size - start;
+
+        if (size <= max_bytes || limit == 0)
+            return size <= max_bytes;
+        limit = (size_t)((double)limit * MIN(0.95 * (double)max_bytes / (double)size, 0.8));
+    }
+}

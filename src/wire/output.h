@@ -1,0 +1,17 @@
+/* A program's output in a result: `stdout` and `stderr`, their exact bytes, and `truncated`. */
+#pragma once
+
+#include "base/buf.h"
+
+enum output_stream {
+    OUTPUT_STDOUT,
+    OUTPUT_STDERR
+};
+
+/* Appends a stream's members to an object being written. If `tail` is not empty, bytes were dropped between
+ * the two, and what is left of a character there is dropped too. */
+void output_put(struct buf *out, enum output_stream stream, struct slice head, struct slice tail);
+
+/* Appends `payload`, which is one run's result or a list of `cases`, with the middle of its streams cut out
+ * until it takes at most `max_bytes`. Returns false if it takes more with no output at all. */
+bool output_fit(struct buf *out, struct slice payload, size_t max_bytes);
