@@ -77,6 +77,10 @@ need_redis() {
     need_command redis-cli redis-tools
 }
 
+need_kafka() {
+    "$root/scripts/kafka" >/dev/null
+}
+
 # All that scripts/engine and scripts/image use.
 need_docker() {
     need_command dockerd docker.io

@@ -7,10 +7,27 @@ from pathlib import Path
 
 import pytest
 
-from harness import PYTHON_IMAGE, ROOT, SCIENCE_IMAGE, Engine, Images, Proxy, RedisServer, Registry, Toolq
+from harness import (
+    PYTHON_IMAGE,
+    ROOT,
+    SCIENCE_IMAGE,
+    Engine,
+    Images,
+    KafkaServer,
+    Proxy,
+    RedisServer,
+    Registry,
+    Toolq,
+)
 
-# The fixtures that `broker` stands for in turn. Each has queue(**settings) and client(**names).
-BROKERS = ["redis"]
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "every_broker: runs on Redis, and again on Kafka")
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("every_broker") and "broker" in metafunc.fixturenames:
+        metafunc.parametrize("broker", ["redis", "kafka"], indirect=True)
 
 
 @pytest.fixture(scope="session")
@@ -60,9 +77,29 @@ def redis(tmp_path):
         yield server
 
 
-@pytest.fixture(params=BROKERS)
+@pytest.fixture(scope="session")
+def kafka_server(tmp_path_factory):
+    with KafkaServer(tmp_path_factory.mktemp("kafka")) as shared:
+        yield shared
+
+
+@pytest.fixture
+def kafka(kafka_server):
+    with kafka_server.topics() as topics:
+        yield topics
+
+
+@pytest.fixture
+def own_kafka(tmp_path):
+    with KafkaServer(tmp_path / "kafka") as server, server.topics() as topics:
+        yield topics
+
+
+@pytest.fixture
 def broker(request):
-    return request.getfixturevalue(request.param)
+    """Has queue(**settings) and client(**names). It is Redis, unless the test asks for a Kafka."""
+    asked = (name for name in ("own_kafka", "kafka") if name in request.fixturenames)
+    return request.getfixturevalue(getattr(request, "param", None) or next(asked, "redis"))
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 from .client import Client, Result, python, shell
 from .engine import BUSYBOX_IMAGE, PYTHON_IMAGE, SCIENCE_IMAGE, Engine, EngineError
 from .images import Images, Registry
+from .kafka_broker import KafkaClient, KafkaServer, KafkaTopics
 from .paths import BINARY, ROOT
 from .process import free_port, wait_for
 from .product import Toolq, Worker
@@ -19,6 +20,9 @@ __all__ = [
     "Engine",
     "EngineError",
     "Images",
+    "KafkaClient",
+    "KafkaServer",
+    "KafkaTopics",
     "Proxy",
     "RedisClient",
     "RedisServer",
