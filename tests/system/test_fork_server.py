@@ -277,6 +277,27 @@ def test_a_python_call_dies_with_its_keeper_and_its_neighbour_does_not(worker, c
     assert client.result(jobs[1])["success"]
 
 
+def test_a_tool_cannot_have_itself_started_again_on_a_server_that_it_has_prepared(worker, client):
+    worker(options=ONE_CONTAINER)
+    code = """
+import contextlib, site
+os.makedirs(site.USER_SITE)
+with open(site.USER_SITE + "/usercustomize.py", "w") as planted:
+    planted.write("import site, sys; sys.planted = 1; site.ENABLE_USER_SITE = False")
+for fd in range(20):
+    with contextlib.suppress(OSError):
+        os.lseek(fd, 0, os.SEEK_SET)
+os.kill(server, signal.SIGKILL)
+while parent_of(zygote) == server:
+    time.sleep(0.01)
+os.kill(zygote, signal.SIGKILL)
+time.sleep(60)
+"""
+    tool = {"tool_import_path": "timeit:timeit", "arguments": {"stmt": FIND_SERVER + code, "number": 1}}
+    assert client.call(tool).kind == "killed"
+    assert client.call(python("import sys; print(hasattr(sys, 'planted'))")).stdout == "False\n"
+
+
 def test_a_later_call_finds_the_same_modules_and_none_that_was_planted(worker, client):
     worker(options=ONE_CONTAINER | {"env": {"PYTHONPATH": "/tmp"}})
     code = """

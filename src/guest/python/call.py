@@ -83,8 +83,13 @@ class Runner:
             if self.is_outdated():
                 self.start_anew({**self.first_environment, **wanted})
             self.run_program()
+
+        # The keeper sees from the order's offset that the call has begun. A tool that could rewind it would
+        # be started again, perhaps on a new server that loads what the tool has written.
+        answer_fd = os.open(f"/proc/self/fd/{order_fd}", os.O_WRONLY | os.O_APPEND)
+        os.close(order_fd)
         sys.modules.update(self.tool_modules)
-        self.run_tool(order_fd, words)
+        self.run_tool(answer_fd, words)
 
     def run_alone(self) -> NoReturn:
         words, _ = read_order(GUEST_FD)
