@@ -1,10 +1,11 @@
-"""Runs the chosen scenarios, and prints one table."""
+"""Runs the chosen scenarios, and prints each row of the table as soon as it is known."""
 
 import argparse
 import sys
+import time
 
 from .lab import open_lab
-from .report import Row, describe_machine, table
+from .report import HEADING, describe_machine, table_line
 from .scenarios import SCENARIOS
 
 
@@ -12,7 +13,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="bench/run",
         description="Prints toolq beside its baselines, from one run.",
-        epilog="scenarios:\n" + "".join(f"  {name:12}{run.__doc__}\n" for name, run in SCENARIOS.items()),
+        epilog="scenarios:\n" + "".join(f"  {name:15}{run.__doc__}\n" for name, run in SCENARIOS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help="default: all of them")
@@ -30,15 +31,13 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
-    rows: list[Row] = []
     with open_lab(rounds=1 if arguments.quick else arguments.rounds, quick=arguments.quick) as lab:
-        print(describe_machine(lab), end="\n\n", flush=True)
-        try:
-            for name in arguments.scenarios or SCENARIOS:
-                print(f"==> Measuring {name}", file=sys.stderr)
-                rows.extend(SCENARIOS[name](lab))
-        finally:  # a scenario that fails does not cost the others' figures
-            print(table(rows))
+        print(describe_machine(lab), HEADING, sep="\n\n", flush=True)
+        for name in arguments.scenarios or SCENARIOS:
+            start = time.monotonic()
+            for row in SCENARIOS[name](lab):
+                print(table_line(row.cells()), flush=True)
+            print(f"==> {name} took {time.monotonic() - start:.0f} s", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -3,10 +3,14 @@
 import math
 import platform
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from .lab import CORES, Lab
+
+# The widths are fixed, for a row is printed before the later ones are known.
+COLUMNS = {"Work": 44, "toolq": 11, "Baseline": 34, "Ratio": 9, "Target": 16, "Result": 6}
 
 
 @dataclass(frozen=True)
@@ -51,11 +55,11 @@ def times(ratio: float) -> str:
     return f"1/{rounded(1 / ratio)}" if ratio < 0.1 else f"{rounded(ratio)}x"
 
 
-def table(rows: list[Row]) -> str:
-    lines = [["Work", "toolq", "Baseline", "Ratio", "Target", "Result"], *(row.cells() for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+def table_line(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(map(str.ljust, cells, COLUMNS.values()))} |"
+
+
+HEADING = "\n".join([table_line(COLUMNS), table_line("-" * width for width in COLUMNS.values())])
 
 
 def describe_machine(lab: Lab) -> str:

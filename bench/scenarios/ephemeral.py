@@ -13,11 +13,11 @@ REFILL_MS = 400  # long enough to remove a container and start the next spare
 
 def spare(lab: Lab) -> Iterator[Row]:
     """An ephemeral call with a spare ready, beside a warm one"""
-    paced = partial(lab.shell, calls=21, warmup=2, pause_ms=REFILL_MS, nano_cpus=NO_QUOTA)
+    paced = partial(lab.shell, calls=11, warmup=2, pause_ms=REFILL_MS, nano_cpus=NO_QUOTA)
     timings = lab.in_turns(
         ephemeral=partial(paced, mode="ephemeral"),
         paced=partial(paced, mode="warm"),
-        unpaced=partial(lab.shell, calls=1000, warmup=1000, mode="warm", nano_cpus=NO_QUOTA),
+        unpaced=partial(lab.shell, calls=500, warmup=500, mode="warm", nano_cpus=NO_QUOTA),
     )
     work, figure = "`ephemeral`, spare ready, p50", timings["ephemeral"].p50
     yield Row(work, "ms", figure, "`warm`, same pauses", timings["paced"].p50, ratio_at_most=5)
@@ -26,11 +26,11 @@ def spare(lab: Lab) -> Iterator[Row]:
 
 def sustained(lab: Lab) -> Iterator[Row]:
     """Ephemeral calls without a break, beside create, start, wait and remove"""
-    lifecycle = partial(engine_lifecycle, lab, 60, NO_QUOTA)
+    lifecycle = partial(engine_lifecycle, lab, 40, NO_QUOTA)
     timings = lab.in_turns(
         engine=lambda: fastest(lifecycle(CORES), lifecycle(4 * CORES)),
         toolq=partial(
-            lab.shell, calls=150, warmup=20, at_once=4 * CORES, mode="ephemeral", nano_cpus=NO_QUOTA
+            lab.shell, calls=80, warmup=20, at_once=4 * CORES, mode="ephemeral", nano_cpus=NO_QUOTA
         ),
     )
     toolq, engine = timings["toolq"].rate, timings["engine"].rate

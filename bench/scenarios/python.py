@@ -26,9 +26,9 @@ print(numbers.mean(), frame["square"].sum())
 def start(lab: Lab) -> Iterator[Row]:
     """print(1), beside a new interpreter and llm-sandbox's pool"""
     timings = lab.in_turns(
-        bare=partial(bare_python, lab, PRINT, 300),
-        toolq=partial(lab.python, PRINT, calls=2000, warmup=500, mode="clean", nano_cpus=NO_QUOTA),
-        pool=partial(llm_sandbox_pool, lab, PRINT, 30),
+        bare=partial(bare_python, lab, PRINT, 150),
+        toolq=partial(lab.python, PRINT, calls=1000, warmup=300, mode="clean", nano_cpus=NO_QUOTA),
+        pool=partial(llm_sandbox_pool, lab, PRINT, 11),
     )
     work, toolq, bare = "`python` `print(1)`, `clean`", timings["toolq"], timings["bare"]
     yield Row(f"{work}, p50", "ms", toolq.p50, "new interpreter", bare.p50, ratio_at_most=1 / 3)
@@ -43,8 +43,8 @@ def preloaded(lab: Lab) -> Iterator[Row]:
     lab.engine.load("science")
     options = {"mode": "clean", "nano_cpus": NO_QUOTA, "preload": ["numpy", "pandas"]}
     timings = lab.in_turns(
-        bare=partial(bare_python, lab, SCIENCE, 15),
-        toolq=partial(lab.python, SCIENCE, calls=300, warmup=100, **options),
+        bare=partial(bare_python, lab, SCIENCE, 7),
+        toolq=partial(lab.python, SCIENCE, calls=150, warmup=50, **options),
     )
     work, toolq, bare = "`python` with numpy and pandas, p50", timings["toolq"], timings["bare"]
     yield Row(work, "ms", toolq.p50, "new interpreter", bare.p50, ratio_at_most=1 / 20)

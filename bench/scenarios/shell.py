@@ -14,12 +14,12 @@ SATURATING = 16 * CORES  # calls at once
 
 def latency(lab: Lab) -> Iterator[Row]:
     """One call at a time, beside a bare spawn and an engine exec"""
-    shell = partial(lab.shell, calls=3000, warmup=1000, nano_cpus=NO_QUOTA)
+    shell = partial(lab.shell, calls=2000, warmup=500, nano_cpus=NO_QUOTA)
     timings = lab.in_turns(
-        spawn=partial(bare_spawn, lab, 3000),
+        spawn=partial(bare_spawn, lab, 2000),
         warm=partial(shell, mode="warm"),
         clean=partial(shell, mode="clean"),
-        exec=partial(engine_exec, lab, 50, NO_QUOTA),
+        exec=partial(engine_exec, lab, 25, NO_QUOTA),
     )
     spawn = timings["spawn"]
     for mode in MODES:
@@ -31,9 +31,9 @@ def latency(lab: Lab) -> Iterator[Row]:
 
 def rate(lab: Lab) -> Iterator[Row]:
     """Saturated, beside bare spawns on all cores"""
-    shell = partial(lab.shell, calls=10_000, warmup=4000, at_once=SATURATING, nano_cpus=NO_QUOTA)
+    shell = partial(lab.shell, calls=5000, warmup=3000, at_once=SATURATING, nano_cpus=NO_QUOTA)
     timings = lab.in_turns(
-        spawn=lambda: fastest(bare_spawn(lab, 5000, CORES), bare_spawn(lab, 5000, 4 * CORES)),
+        spawn=lambda: fastest(bare_spawn(lab, 3000, CORES), bare_spawn(lab, 3000, 4 * CORES)),
         warm=partial(shell, mode="warm"),
         clean=partial(shell, mode="clean"),
     )
@@ -44,13 +44,13 @@ def rate(lab: Lab) -> Iterator[Row]:
 
 def quota(lab: Lab) -> Iterator[Row]:
     """The same under the default quota of half a CPU, beside an engine exec"""
-    single = partial(lab.shell, calls=1000, warmup=300, nano_cpus=DEFAULT_QUOTA)
-    saturated = partial(lab.shell, calls=4000, warmup=2000, at_once=SATURATING, nano_cpus=DEFAULT_QUOTA)
+    single = partial(lab.shell, calls=600, warmup=200, nano_cpus=DEFAULT_QUOTA)
+    saturated = partial(lab.shell, calls=2000, warmup=1500, at_once=SATURATING, nano_cpus=DEFAULT_QUOTA)
     timings = lab.in_turns(
-        exec=partial(engine_exec, lab, 50, DEFAULT_QUOTA),
+        exec=partial(engine_exec, lab, 25, DEFAULT_QUOTA),
         warm=partial(single, mode="warm"),
         clean=partial(single, mode="clean"),
-        exec_saturated=partial(engine_exec, lab, 100, DEFAULT_QUOTA, 2 * CORES),
+        exec_saturated=partial(engine_exec, lab, 40, DEFAULT_QUOTA, 2 * CORES),
         warm_saturated=partial(saturated, mode="warm"),
         clean_saturated=partial(saturated, mode="clean"),
     )
