@@ -1,7 +1,9 @@
 """A private Apache Kafka, and a caller that uses its topics."""
 
 import functools
+import socket
 import string
+import struct
 import subprocess
 import uuid
 from typing import NamedTuple
@@ -23,6 +25,7 @@ from .process import PATIENCE, Process, free_port, wait_for
 
 LARGEST_MESSAGE_BYTES = 17 << 20
 QUICK_JVM = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Xms128m", "-Xmx512m"]
+OFFSET_FETCH = 9
 CLUSTER_ID = "dG9vbHEtdGVzdC1rYWZrYQ"
 
 PROPERTIES = {
@@ -183,6 +186,30 @@ class KafkaServer:
                     unread.remove(message.partition())
         return messages
 
+    def commits(self, group):
+        """The offset and metadata of each partition, by an OffsetFetch of version 2.
+
+        confluent-kafka cannot be asked: it takes metadata to end in a NUL, and reads past any that does not.
+        """
+        # The library's own request waits until the group has a coordinator.
+        self.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])[group].result()
+        request = struct.pack(f">hhihh{len(group)}si", OFFSET_FETCH, 2, 0, 0, len(group), group.encode(), -1)
+        with socket.create_connection(self.address, PATIENCE) as link, link.makefile("rb") as answer:
+
+            def read(layout):
+                return struct.unpack(layout, answer.read(struct.calcsize(layout)))
+
+            link.sendall(struct.pack(">i", len(request)) + request)
+            commits = {}
+            for _ in range(read(">8xi")[0]):
+                answer.read(*read(">h"))  # the topic's name
+                for _ in range(*read(">i")):
+                    number, offset, size = read(">iqh")
+                    commits[number] = (offset, answer.read(max(size, 0)).decode())
+                    assert read(">h") == (0,)
+            assert read(">h") == (0,)
+        return commits
+
     def topics(self, partitions=1):
         return KafkaTopics(self, partitions)
 
@@ -302,9 +329,8 @@ class KafkaClient(Client):
 
     def ledgers(self):
         """The group's Ledger for each partition that has a commit."""
-        asking = self.server.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(self.group)])
-        commits = asking[self.group].result().topic_partitions
-        return {c.partition: Ledger.decode(c.offset, c.metadata) for c in commits if c.offset >= 0}
+        commits = self.server.commits(self.group)
+        return {number: Ledger.decode(*commit) for number, commit in commits.items()}
 
     def pending(self):
         """The requests that the commits list as taken and not settled."""
