@@ -21,6 +21,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--quick", action="store_true", help="one round of a few calls: a check, not a measure"
     )
+    parser.add_argument("--seed", type=int, default=1, help="chooses the order and moments of faults (1)")
     arguments = parser.parse_args()
     for name in set(arguments.scenarios) - set(SCENARIOS):
         parser.error(f"no scenario is called {name}; choose from {', '.join(SCENARIOS)}")
@@ -31,7 +32,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
-    with open_lab(rounds=1 if arguments.quick else arguments.rounds, quick=arguments.quick) as lab:
+    with open_lab(1 if arguments.quick else arguments.rounds, arguments.quick, arguments.seed) as lab:
         print(describe_machine(lab), HEADING, sep="\n\n", flush=True)
         for name in arguments.scenarios or SCENARIOS:
             start = time.monotonic()

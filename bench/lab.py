@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness import PYTHON_IMAGE, Engine, RedisServer, Toolq, Worker, wait_for
+from harness import PYTHON_IMAGE, Engine, KafkaServer, RedisServer, Toolq, Worker, wait_for
 
 from .timing import Timing
 
@@ -20,6 +20,9 @@ OUTPUT = "hi\n"
 # Values of nano_cpus. A bare spawn has no quota, so a container that is compared with one has none either.
 NO_QUOTA = 0
 DEFAULT_QUOTA = 500_000_000
+
+# The heap and collector of Kafka's start script, and the JVM's normal JIT.
+KAFKA_JVM = ["-Xms1g", "-Xmx1g", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20"]
 
 
 @dataclass(frozen=True)
@@ -39,21 +42,30 @@ class Snippet:
 class Lab:
     engine: Engine
     redis: RedisServer
+    broker: Any  # what workers and callers use: `redis`, or topics of a Kafka
     toolq: Toolq
     rounds: int
     quick: bool
+    seed: int
 
     def count(self, full: int) -> int:
         return max(full // 100, min(full, 3)) if self.quick else full
 
     def in_turns(self, **sides: Callable[[], Timing]) -> dict[str, Timing]:
         """Runs every side once in each round, so that noise falls on all alike, and returns their medians."""
-        rounds = [{name: side() for name, side in sides.items()} for _ in range(self.rounds)]
-        return {name: Timing.median([timings[name] for timings in rounds]) for name in sides}
+        return self.in_rounds(lambda: {name: side() for name, side in sides.items()})
+
+    def in_rounds(self, one_round: Callable[[], dict[str, Timing]]) -> dict[str, Timing]:
+        rounds = [one_round() for _ in range(self.rounds)]
+        return {name: Timing.median([timings[name] for timings in rounds]) for name in rounds[0]}
+
+    def kafka(self) -> KafkaServer:
+        """A new broker, as a context manager. No JVM is about while other scenarios are timed."""
+        return KafkaServer(self.toolq.new_path(".kafka"), jvm=KAFKA_JVM)
 
     def config(self, options: dict[str, Any]) -> dict[str, Any]:
         rule = {"name": "docker", "options": {"image": PYTHON_IMAGE} | options}
-        return {"queues": [self.redis.queue()], "policy": {"rules": {"builtin": rule}}}
+        return {"queues": [self.broker.queue()], "policy": {"rules": {"builtin": rule}}}
 
     @contextlib.contextmanager
     def worker(self, **options: Any) -> Iterator[Worker]:
@@ -105,10 +117,10 @@ class Lab:
 
 
 @contextlib.contextmanager
-def open_lab(rounds: int, quick: bool) -> Iterator[Lab]:
+def open_lab(rounds: int, quick: bool, seed: int) -> Iterator[Lab]:
     with (
         tempfile.TemporaryDirectory(prefix="toolq-bench-") as directory,
         Engine() as engine,
         RedisServer(Path(directory) / "redis") as redis,
     ):
-        yield Lab(engine, redis, Toolq(Path(directory)), rounds, quick)
+        yield Lab(engine, redis, redis, Toolq(Path(directory)), rounds, quick, seed)

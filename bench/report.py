@@ -10,7 +10,7 @@ from pathlib import Path
 from .lab import CORES, Lab
 
 # The widths are fixed, for a row is printed before the later ones are known.
-COLUMNS = {"Work": 44, "toolq": 11, "Baseline": 34, "Ratio": 9, "Target": 16, "Result": 6}
+COLUMNS = {"Work": 44, "toolq": 11, "Baseline": 34, "Compared": 9, "Target": 16, "Result": 6}
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,17 @@ class Row:
     ratio_at_most: float | None = None
     ratio_at_least: float | None = None
     figure_under: float | None = None
+    excess_at_most: float | None = None  # figure - baseline
 
     @property
     def ratio(self) -> float:
+        if self.baseline == 0:
+            return math.inf if self.figure else 0
         return self.figure / self.baseline
+
+    @property
+    def excess(self) -> float:
+        return self.figure - self.baseline
 
     def verdict(self) -> tuple[str, str]:
         if self.ratio_at_most is not None:
@@ -37,22 +44,27 @@ class Row:
             target, met = f"at least {times(self.ratio_at_least)}", self.ratio >= self.ratio_at_least
         elif self.figure_under is not None:
             target, met = f"under {self.figure_under:g} {self.unit}", self.figure < self.figure_under
+        elif self.excess_at_most is not None:
+            target, met = f"at most {self.excess_at_most:+g} {self.unit}", self.excess <= self.excess_at_most
         else:
             return "", ""
         return target, "met" if met else "missed"
 
     def cells(self) -> list[str]:
         figure, baseline = (f"{rounded(value)} {self.unit}" for value in (self.figure, self.baseline))
-        return [self.work, figure, f"{self.baseline_name}: {baseline}", times(self.ratio), *self.verdict()]
+        compared = times(self.ratio) if self.excess_at_most is None else f"{self.excess:+.2f} {self.unit}"
+        return [self.work, figure, f"{self.baseline_name}: {baseline}", compared, *self.verdict()]
 
 
 def rounded(value: float) -> str:
     """To three significant digits, or a whole number."""
+    if isinstance(value, int) or not 0 < value < math.inf:
+        return f"{value:,.0f}"
     return f"{value:,.{max(0, 2 - math.floor(math.log10(value)))}f}"
 
 
 def times(ratio: float) -> str:
-    return f"1/{rounded(1 / ratio)}" if ratio < 0.1 else f"{rounded(ratio)}x"
+    return f"1/{rounded(1 / ratio)}" if 0 < ratio < 0.1 else f"{rounded(ratio)}x"
 
 
 def table_line(cells: Iterable[str]) -> str:
