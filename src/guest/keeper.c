@@ -51,7 +51,6 @@ struct call {
     uint32_t owed; /* credit */
     struct frame_run run;
     struct tree tree;
-    struct meter meter;
     uint64_t earlier_oom_kills;
     int64_t kill_us; /* when its grace ends, if it is cancelled */
     int64_t started_us;
@@ -67,6 +66,7 @@ struct keeper {
     int signals;
     struct server *server;
     struct python python;
+    struct meter meter;
 
     struct call call;
     struct error fault;
@@ -88,7 +88,7 @@ static void start_clocks(struct keeper *keeper)
     call->tree = own_tree(keeper);
     call->started_us = clock_now_us();
     call->look_us = call->started_us + FIRST_LOOK_US;
-    call->meter = meter_start(call->run.max_cpu_us);
+    meter_start(&keeper->meter, call->run.max_cpu_us);
     call->earlier_oom_kills = oom_kills(&keeper->guest->oom);
 }
 
@@ -109,8 +109,10 @@ static void advance_python(struct keeper *keeper)
 
     if (progress != PYTHON_WAITING) {
         note_start(call, progress != PYTHON_FAILED);
-        if (call->said_waiting && !call->said_started)
+        if (call->said_waiting && !call->said_started) {
             frame_put(&keeper->link->output, FRAME_STARTED, call->id, SLICE(""));
+            link_flush(keeper->link);
+        }
         call->said_started = call->said_waiting;
         return;
     }
@@ -234,7 +236,7 @@ static void handle(struct keeper *keeper, struct frame *frame)
         add_to_request(keeper, frame);
 }
 
-static struct frame_exit describe_exit(const struct keeper *keeper)
+static struct frame_exit describe_exit(struct keeper *keeper)
 {
     const struct call *call = &keeper->call;
     int status = call->tree.main ? SIGKILL : call->tree.status;
@@ -242,7 +244,7 @@ static struct frame_exit describe_exit(const struct keeper *keeper)
         .flags = call->cancelled ? EXIT_CANCELLED : 0,
         .code = (uint16_t)(WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status)),
         .signal = (uint16_t)(WIFSIGNALED(status) ? WTERMSIG(status) : 0),
-        .cpu_us = call->tree.cpu_us,
+        .cpu_us = call->started ? meter_stop(&keeper->meter, &call->tree) : 0,
         .peak_memory_bytes = call->tree.peak_memory_bytes,
     };
 
@@ -250,7 +252,7 @@ static struct frame_exit describe_exit(const struct keeper *keeper)
         result.flags |= EXIT_NOT_STARTED;
     else if (call->tree.main != 0)
         result.flags |= EXIT_UNKNOWN;
-    if (call->meter.exceeded || (call->run.max_cpu_us > 0 && result.cpu_us > call->run.max_cpu_us))
+    if (call->started && keeper->meter.exceeded)
         result.flags |= EXIT_CPU_LIMIT;
     if (result.code != 0 && oom_kills(&keeper->guest->oom) > call->earlier_oom_kills)
         result.flags |= EXIT_OOM;
@@ -382,11 +384,14 @@ static void look_for_sleep(struct keeper *keeper)
     frame_put(&keeper->link->output, FRAME_ASLEEP, call->id, BYTES_OF(call->asleep));
 }
 
-static int64_t next_duty_us(const struct call *call)
+static int64_t next_duty_us(const struct keeper *keeper)
 {
+    const struct call *call = &keeper->call;
+
     if (call->state == CALL_WAITING)
         return call->look_us;
-    return call->state == CALL_RUNNING ? MIN(MIN(call->kill_us, call->look_us), call->meter.check_us) : NEVER;
+    return call->state == CALL_RUNNING ? MIN(MIN(call->kill_us, call->look_us), keeper->meter.check_us)
+                                       : NEVER;
 }
 
 static void do_duties(struct keeper *keeper)
@@ -399,7 +404,7 @@ static void do_duties(struct keeper *keeper)
         advance_python(keeper);
     }
     if (call->state == CALL_RUNNING &&
-        (clock_now_us() >= call->kill_us || meter_check(&call->meter, &call->tree)))
+        (clock_now_us() >= call->kill_us || meter_check(&keeper->meter, &call->tree)))
         call->state = CALL_OVER;
     if (call->state == CALL_RUNNING)
         look_for_sleep(keeper);
@@ -424,7 +429,7 @@ static void await_events(struct keeper *keeper)
     int64_t server_us = server_watch(keeper->server, &fds[FD_SERVER]);
 
     poll_until(fds, ARRAY_SIZE(fds),
-               MIN(MIN(silence_us, server_us), MIN(next_duty_us(call), keeper->flush_us)));
+               MIN(MIN(silence_us, server_us), MIN(next_duty_us(keeper), keeper->flush_us)));
     server_tend(keeper->server, &fds[FD_SERVER], link);
     if (fds[FD_INPUT].revents)
         link_receive(link);
@@ -449,6 +454,7 @@ void keeper_run(const struct guest *guest, unsigned slot, struct link *link, int
         .server = server,
         .out = {.link = link, .type = FRAME_STDOUT, .fd = -1},
         .err = {.link = link, .type = FRAME_STDERR, .fd = -1},
+        .meter = meter_open(getpid() == 1),
         .flush_us = NEVER,
     };
     struct frame frame;

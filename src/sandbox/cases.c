@@ -2,12 +2,14 @@
 
 #include "base/json.h"
 #include "sandbox/process.h"
+#include "wire/output.h"
 #include "wire/result.h"
+
+#define OPENING "{\"cases\":["
+#define CLOSING "]}"
 
 enum {
     MAX_CASES = 10000,
-    VERDICT_BYTES = 400,   /* of a case's result, besides the tool's payload */
-    RESERVED_BYTES = 4096, /* of the result, kept for each case to come however much the others print */
 };
 
 struct cases {
@@ -15,9 +17,8 @@ struct cases {
     size_t count;
     size_t done;
     size_t shared_request_bytes; /* all but a case's stdin */
-    struct buf results;
+    struct buf results;          /* the payload so far, without its CLOSING */
     struct error first_failure;
-    bool void_call; /* the request is at fault, so no case could run */
     struct cost total;
 };
 
@@ -66,19 +67,31 @@ bool cases_prepare(struct call *call, struct slice input, struct slice cases, st
         return error_set(err, ERROR_INVALID, "`cases` is empty: give at least one, or leave it out");
     call->cases = mem_alloc(sizeof(*call->cases));
     call->cases->current = json_entries(cases);
+    buf_append_text(&call->cases->results, OPENING);
     call->cases->count = count;
     call->cases->shared_request_bytes = call->request.size;
     return request_next(call);
 }
 
-/* What this case's payload may take of the room that is left. */
-static size_t room_for_case(const struct cases *cases, size_t max_bytes)
+/* Cuts the longest outputs so far, if all of them together are over `threshold`. */
+static bool fit_results(struct cases *cases, size_t threshold, size_t max_bytes, struct error *err)
 {
-    size_t left = max_bytes - MIN(max_bytes, cases->results.size);
-    size_t to_run = cases->count - cases->done;
-    size_t room = left - (to_run - 1) * MIN(RESERVED_BYTES, left / to_run);
+    if (cases->results.size + strlen(CLOSING) <= threshold)
+        return true;
 
-    return room - MIN(room, VERDICT_BYTES);
+    AUTO_BUF struct buf whole = cases->results;
+
+    cases->results = (struct buf){0};
+    buf_append_text(&whole, CLOSING);
+    if (!output_fit(&cases->results, buf_slice(&whole), max_bytes)) {
+        buf_free(&cases->results);
+        return error_set(err, ERROR_TOO_LARGE,
+                         "the verdicts and files of %zu cases do not fit a result: split the call, or raise "
+                         "`max_result_bytes`",
+                         cases->done);
+    }
+    buf_truncate(&cases->results, cases->results.size - strlen(CLOSING));
+    return true;
 }
 
 static void put_case(struct buf *out, const struct answer *answer, const struct cost *cost)
@@ -101,11 +114,11 @@ bool cases_advance(struct call *call, const struct tool *tool, const struct spec
     struct cases *cases = call->cases;
     struct cost cost = outcome_cost(&call->outcome);
     struct answer answer = {0};
+    bool cannot_start = call->outcome.fault && (call->outcome.exit.flags & EXIT_NOT_STARTED);
 
-    tool->conclude(call, spec, room_for_case(cases, max_bytes), &answer);
-    cases->void_call = call->outcome.fault && (call->outcome.exit.flags & EXIT_NOT_STARTED);
+    tool->conclude(call, spec, max_bytes, &answer);
     cases->done++;
-    if (cases->void_call || (answer.failure.kind && !cases->first_failure.kind)) {
+    if (cannot_start || (answer.failure.kind && !cases->first_failure.kind)) {
         cases->first_failure = answer.failure;
         error_wrap(&cases->first_failure, "case %zu of %zu", cases->done, cases->count);
     }
@@ -114,7 +127,12 @@ bool cases_advance(struct call *call, const struct tool *tool, const struct spec
     cases->total.run_us += cost.run_us;
     cases->total.cpu_us += cost.cpu_us;
     cases->total.peak_memory_bytes = MAX(cases->total.peak_memory_bytes, cost.peak_memory_bytes);
-    return !cases->void_call && request_next(call);
+
+    /* Cutting takes a pass over them all, so until the end it waits for twice the room to be used. */
+    bool goes_on = !cannot_start && request_next(call);
+
+    return fit_results(cases, goes_on ? 2 * max_bytes : max_bytes, max_bytes, &cases->first_failure) &&
+           goes_on;
 }
 
 void cases_conclude(const struct call *call, struct answer *answer)
@@ -124,9 +142,9 @@ void cases_conclude(const struct call *call, struct answer *answer)
     answer->failure = cases->first_failure;
     answer->is_output = true;
     answer->cost = cases->total;
-    buf_append_text(&answer->payload, "{\"cases\":[");
     buf_append(&answer->payload, buf_slice(&cases->results));
-    buf_append_text(&answer->payload, "]}");
+    if (cases->results.size > 0)
+        buf_append_text(&answer->payload, CLOSING);
 }
 
 void cases_free(struct cases *cases)

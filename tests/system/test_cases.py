@@ -1,5 +1,7 @@
 """`cases` and `cpu_seconds`: what a judge needs."""
 
+import re
+
 import pytest
 
 from harness import shell, wait_for
@@ -98,3 +100,35 @@ def test_verdicts_are_the_same_on_an_idle_worker_and_a_saturated_one(worker, cli
 
     # A timeout of the same length would have failed some of those that passed.
     assert max(result.metadata["run_ms"] for result in saturated if result["success"]) > 150
+
+
+def test_nothing_is_cut_while_everything_fits(worker, client):
+    worker({"max_result_bytes": 200_000})
+    cases = client.shell("cat", cases=inputs("x" * 60_000, *[""] * 100))["result"]["cases"]
+    assert cases[0]["stdout"] == "x" * 60_000
+    assert not any("truncated" in case for case in cases)
+
+
+def test_verdicts_that_cannot_fit_end_the_call_early(worker, client):
+    worker({"max_result_bytes": 10_000})
+    result = client.shell("false", cases=[{}] * 10_000)
+    assert (result.kind, result["result"]) == ("too_large", None)
+    assert int(re.search(r"of (\d+) cases", result["error"])[1]) < 1000
+
+
+@pytest.mark.parametrize("tool", ["shell", "python"])
+def test_children_that_the_kernel_discards_count_too(worker, client, tool):
+    worker(options={"nano_cpus": 0})
+    code = """
+import os, signal, time
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+for _ in range(40):
+    if os.fork() == 0:
+        while time.process_time() < 0.05: pass
+        os._exit(0)
+    try: os.wait()
+    except ChildProcessError: pass
+"""
+    arguments = {"code": code} if tool == "python" else {"command": ["python", "-c", code]}
+    result = client.call({"tool": tool, "arguments": arguments, "cpu_seconds": 0.3})
+    assert (result.kind, result.metadata["cpu_ms"] > 300) == ("cpu_limit", True)

@@ -462,3 +462,12 @@ def test_misuse(batch, toolq):
     ]:
         done = toolq("submit", *arguments, config=LOCAL)
         assert done.returncode == 2 and message in done.stderr
+
+
+def test_resuming_after_the_size_limit_was_raised(batch):
+    batch.write([ping("x" * 5000), ping(2)])
+    batch.config = LOCAL | {"max_envelope_bytes": 4096}
+    batch.run()
+    batch.config = LOCAL
+    assert batch.run("--resume").returncode == 1
+    assert each(batch.results(), "error_kind") == ["too_large", None]

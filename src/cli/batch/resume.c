@@ -1,5 +1,6 @@
 #include "cli/batch/resume.h"
 
+#include "base/json.h"
 #include "cli/batch/record.h"
 
 #include <sys/stat.h>
@@ -73,7 +74,12 @@ static bool refuse(const struct resume *resume, const char *file, size_t line, s
 
 static bool answers(const struct record *record, const struct line *line)
 {
-    return record->origin.line == line->number && record->origin.hash == origin_of(line).hash;
+    struct line as_refused = *line;
+
+    /* The line may have been over a limit that has since been raised. */
+    as_refused.too_long = json_string_is(record->kind, error_kind_name(ERROR_TOO_LARGE));
+    return record->origin.line == line->number && (record->origin.hash == origin_of(line).hash ||
+                                                   record->origin.hash == origin_of(&as_refused).hash);
 }
 
 /* Checks the spill's record for a line, if it has one, and counts it unless the output's was counted. */
