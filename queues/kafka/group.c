@@ -42,6 +42,9 @@ static void adopt_partition(struct kafka_queue *queue, rd_kafka_topic_partition_
     rd_kafka_queue_t *messages =
         rd_kafka_queue_get_partition(queue->consumer->rk, item->topic, item->partition);
 
+    /* A topic's commits are deleted with it, and its successor uses the same offsets for other jobs. */
+    if (partition && partition->on_record && item->offset < 0)
+        partition_forget(partition);
     if (partition) {
         ledger_merge(&partition->ledger, &committed, hold_disown);
         partition->changed = partition->ledger.frontier >= 0;
@@ -51,6 +54,7 @@ static void adopt_partition(struct kafka_queue *queue, rd_kafka_topic_partition_
         partition->ledger = committed;
         HASH_ADD(hh, queue->partitions, number, sizeof(partition->number), partition);
     }
+    partition->on_record = item->offset >= 0;
     partition->next_offset = ledger_lowest(&partition->ledger);
     item->offset = partition->next_offset >= 0 ? partition->next_offset : RD_KAFKA_OFFSET_STORED;
     rd_kafka_queue_forward(messages, queue->fetched);
@@ -76,9 +80,19 @@ static void assign(struct kafka_queue *queue, rd_kafka_topic_partition_list_t *l
     offsets_hurry(queue);
 }
 
+/* Were such an attempt kept, it could not be told from the one that the next owner begins. */
+static void withdraw_unrecorded_attempts(struct kafka_queue *queue)
+{
+    for (struct hold *hold; (hold = queue->holds[HOLD_AWAITING_COMMIT]);) {
+        hold->entry->attempts--;
+        hold_move(hold, HOLD_DROPPED);
+    }
+}
+
 static void unassign(struct kafka_queue *queue)
 {
     timer_stop(queue->grace);
+    withdraw_unrecorded_attempts(queue);
     rd_kafka_assign(queue->consumer->rk, NULL);
     if (queue->membership != GROUP_OUT)
         queue->membership = GROUP_JOINING;
@@ -115,6 +129,13 @@ static void on_loaded(void *argument)
     free(loading);
 }
 
+void group_lose(struct kafka_queue *queue)
+{
+    log_warning("%s: this worker lost its place in the group, and joins again", queue->config->name);
+    queue->membership = GROUP_LOST;
+    timer_stop(queue->grace);
+}
+
 /* librdkafka waits for rd_kafka_assign() after either event, and sends heartbeats meanwhile. */
 void group_rebalance(struct kafka_queue *queue, rd_kafka_event_t *event)
 {
@@ -131,13 +152,14 @@ void group_rebalance(struct kafka_queue *queue, rd_kafka_event_t *event)
         queue->membership = GROUP_LOADING;
         kafka_offload(queue->consumer, load, on_loaded, loading);
     } else {
-        bool lost = rd_kafka_assignment_lost(queue->consumer->rk);
-
-        if (lost)
-            log_warning("%s: this worker lost its place in the group, and joins again", queue->config->name);
         queue->membership = GROUP_REVOKING;
-        queue->commit_failed = lost;
-        timer_start(queue->grace, lost ? 0 : (uint64_t)(queue->config->drain_seconds * 1000));
+        queue->commit_failed = false;
+        timer_start(queue->grace, (uint64_t)(queue->config->drain_seconds * 1000));
+        if (rd_kafka_assignment_lost(queue->consumer->rk))
+            group_lose(queue);
+        else if (holds_are_busy(queue))
+            log_info("%s: the group is rebalancing, and waits up to %g s for this worker's calls",
+                     queue->config->name, queue->config->drain_seconds);
         holds_move(queue, HOLD_RETURNED, HOLD_DROPPED);
         holds_move(queue, HOLD_TAKEN, HOLD_DROPPED);
     }
@@ -176,7 +198,7 @@ static void finish_revoking(struct kafka_queue *queue)
 
 void group_advance(struct kafka_queue *queue)
 {
-    if (queue->membership == GROUP_REVOKING)
+    if (group_is_revoking(queue))
         finish_revoking(queue);
     else if (queue->phase == PHASE_SERVING && queue->membership == GROUP_OUT && queue->allowed.open)
         subscribe(queue);

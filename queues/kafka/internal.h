@@ -17,6 +17,7 @@ struct partition {
     int64_t next_offset; /* reading never goes below this, unless the log has been cut back */
     bool changed;        /* since it was last put in a commit */
     bool in_commit;
+    bool on_record; /* the group is known to have had a commit for it */
     UT_hash_handle hh;
 };
 
@@ -59,6 +60,7 @@ enum membership {
     GROUP_LOADING, /* partitions are assigned, and their ledgers are being fetched */
     GROUP_ASSIGNED,
     GROUP_REVOKING, /* running jobs have their grace, and then the ledgers are committed */
+    GROUP_LOST,     /* likewise revoking, but the partitions may have other owners already */
 };
 
 enum phase {
@@ -119,6 +121,12 @@ static inline struct hold *hold_of(struct delivery *delivery)
     return CONTAINER_OF(delivery, struct hold, delivery);
 }
 
+/* Whether librdkafka is waiting to be told that the partitions can go. */
+static inline bool group_is_revoking(const struct kafka_queue *queue)
+{
+    return queue->membership == GROUP_REVOKING || queue->membership == GROUP_LOST;
+}
+
 /* queue.c */
 void kafka_queue_changed(void *queue);
 
@@ -143,6 +151,9 @@ struct partition *partition_find(const struct kafka_queue *queue, int32_t number
 
 /* group.c */
 void group_rebalance(struct kafka_queue *queue, rd_kafka_event_t *event);
+
+/* The broker no longer counts this worker as a member. */
+void group_lose(struct kafka_queue *queue);
 void group_advance(struct kafka_queue *queue);
 void group_forget_partitions(struct kafka_queue *queue);
 

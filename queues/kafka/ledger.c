@@ -118,7 +118,8 @@ bool ledger_has_room(const struct ledger *ledger, int64_t offset)
     const struct entry *entry;
     size_t size = 0;
 
-    if (offset < ledger->frontier || ledger->count < room / (MOST_DIGITS + 1))
+    /* Entries still unread at the frontier are gone from Kafka, and only reading on will drop them. */
+    if (offset < ledger->frontier || ledger->unread || ledger->count < room / (MOST_DIGITS + 1))
         return true;
     DL_FOREACH(ledger->entries, entry) {
         size += number_size(entry->offset - previous) + 1;

@@ -58,8 +58,14 @@ static void conclude(struct kafka_queue *queue, rd_kafka_resp_err_t code)
     queue->commit_failed = code;
     for (struct partition *partition = queue->partitions; partition; partition = partition->hh.next) {
         partition->changed |= partition->in_commit && code;
+        partition->on_record |= partition->in_commit && !code;
         partition->in_commit = false;
     }
+
+    /* In a rebalance librdkafka has no event for this. */
+    if (queue->membership == GROUP_REVOKING &&
+        (code == RD_KAFKA_RESP_ERR_UNKNOWN_MEMBER_ID || code == RD_KAFKA_RESP_ERR_ILLEGAL_GENERATION))
+        group_lose(queue);
     kafka_queue_changed(queue);
     if (code) {
         if (code != RD_KAFKA_RESP_ERR_REBALANCE_IN_PROGRESS)

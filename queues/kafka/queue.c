@@ -100,7 +100,7 @@ static void begin_leaving(struct kafka_queue *queue)
     queue->phase = PHASE_LEAVING;
     timer_start(queue->deadline, LEAVING_MS);
     kafka_close(queue->producer, on_handle_closed);
-    if (queue->membership == GROUP_REVOKING)
+    if (group_is_revoking(queue))
         rd_kafka_assign(queue->consumer->rk, NULL);
     queue->membership = GROUP_OUT;
 
