@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -10,6 +11,7 @@ enum {
     POLL_MS = 100,
     EVENTS_PER_TURN = 4096,
     COMPLAINT_INTERVAL_SECONDS = 10,
+    DESTROY_SECONDS = 2,
     SYSLOG_WARNING = 4,
     SYSLOG_DEBUG = 7,
 };
@@ -243,15 +245,30 @@ static void release(uv_handle_t *wake)
     closed(context);
 }
 
+static void *destroy_handle(void *rk)
+{
+    rd_kafka_destroy_flags(rk, RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE);
+    return NULL;
+}
+
+/* librdkafka sits out a commit that gets no answer, and may never return once a topic has been deleted under
+ * it. Such a handle is left to a thread of its own, which does not keep the process from exiting. */
 static void destroy(void *argument)
 {
     struct kafka *kafka = argument;
+    struct timespec deadline;
+    pthread_t thread;
 
     if (rd_kafka_type(kafka->rk) == RD_KAFKA_PRODUCER)
         rd_kafka_purge(kafka->rk, RD_KAFKA_PURGE_F_QUEUE | RD_KAFKA_PURGE_F_INFLIGHT);
     rd_kafka_queue_cb_event_enable(kafka->inbox, NULL, NULL);
     rd_kafka_queue_destroy(kafka->inbox);
-    rd_kafka_destroy_flags(kafka->rk, RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE);
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += DESTROY_SECONDS;
+    if (pthread_create(&thread, NULL, destroy_handle, kafka->rk) != 0)
+        destroy_handle(kafka->rk);
+    else if (pthread_timedjoin_np(thread, NULL, &deadline) != 0)
+        pthread_detach(thread);
 }
 
 static void on_destroyed(void *argument)
