@@ -9,6 +9,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from harness import KafkaServer, Worker, shell, wait_for
@@ -23,8 +24,7 @@ SESSION_MS = 3000  # how long the group waits for a killed worker
 PATIENCE_SECONDS = 120
 DEPARTURES = ["kill", "kill", "kill", "drain", "drain"]
 
-# Most jobs are short. The slow ones leave finished jobs behind an unfinished offset.
-SHORT_SECONDS, SLOW_SECONDS, SLOW_SHARE = 0.02, 2, 0.005
+SLOW_SHARE = 0.01  # these jobs leave finished ones behind an unfinished offset
 
 
 class Run(NamedTuple):
@@ -44,6 +44,7 @@ class Trial:
         self.workers: dict[str, Worker] = {}
         self.serving: set[str] = set()
         self.killed: set[str] = set()
+        self.in_flight_at_restart = 0
 
         self.witness_path = lab.toolq.new_path(".runs")
         self.witness_path.touch()
@@ -64,8 +65,8 @@ class Trial:
         jobs = [f"job{len(self.jobs) + number}" for number in range(count)]
         requests = []
         for job in jobs:
-            seconds = SLOW_SECONDS if self.random.random() < SLOW_SHARE else SHORT_SECONDS
-            command = f"echo {job} $WORKER >>/runs && echo {job} && exec sleep {seconds}"
+            pause = " && sleep 1" if self.random.random() < SLOW_SHARE else ""
+            command = f"echo {job} $WORKER >>/runs && echo {job}{pause}"
             requests.append((json.dumps(shell(command)).encode(), {"job_id": job}))
         self.client.publish(requests)
         self.jobs += jobs
@@ -111,7 +112,12 @@ class Trial:
         self.workers[self.choose_leaver()].signal(signal.SIGTERM)
 
     def restart(self) -> None:
-        self.server.restart()
+        self.server.stop()
+        self.client.receive()
+        self.read_runs()
+        living = {run for run in self.runs if run.worker not in self.killed}
+        self.in_flight_at_restart = len(living - self.answered_runs())
+        self.server.start()
 
     def plan(self) -> list[str]:
         """A join follows each departure, and the broker's restart can fall anywhere."""
@@ -162,16 +168,18 @@ class Trial:
         }
 
     def rows(self) -> Iterator[Row]:
-        twice = {job for job, count in Counter(run.job for run in self.runs).items() if count > 1}
-        runs_on_killed = {run for run in self.runs if run.worker in self.killed}
-        in_flight = len(runs_on_killed - self.answered_runs())
-        with_no_kill = len(twice - {run.job for run in runs_on_killed})
         answered, sent = len(self.client.received), len(self.jobs)
         yield Row("Kafka faults: answered", "jobs", answered, "sent", sent, ratio_at_least=1)
-        yield Row(
-            "Kafka faults: run twice", "jobs", len(twice), "in flight at kills", in_flight, ratio_at_most=2
-        )
-        yield Row("Kafka faults: run twice with no kill", "jobs", with_no_kill, "sent", sent)
+
+        twice = {job for job, count in Counter(run.job for run in self.runs).items() if count > 1}
+        runs_on_killed = {run for run in self.runs if run.worker in self.killed}
+        by_kills = len(twice & {run.job for run in runs_on_killed})
+        at_kills, at_restart = len(runs_on_killed - self.answered_runs()), self.in_flight_at_restart
+        work = "Kafka faults: run twice"
+        near = partial(Row, ratio_at_most=2)
+        yield Row(work, "jobs", len(twice), "in flight at kills", at_kills)
+        yield near(f"{work}, by kills", "jobs", by_kills, "in flight at kills", at_kills)
+        yield near(f"{work}, otherwise", "jobs", len(twice) - by_kills, "in flight at restart", at_restart)
 
 
 def faults(lab: Lab) -> Iterator[Row]:
