@@ -48,12 +48,22 @@ void output_put(struct buf *out, enum output_stream stream, struct slice head, s
     buf_append_byte(out, '"');
 }
 
+/* One try at making a payload fit. */
+struct cutting {
+    size_t limit;   /* the bytes that each stream may keep */
+    size_t longest; /* the most that one did keep */
+    size_t written; /* what all of them came to as JSON */
+};
+
 /* Returns whether it had to cut. */
-static bool put_cut_stream(struct buf *out, struct slice run, enum output_stream stream, size_t limit)
+static bool put_cut_stream(struct buf *out, struct slice run, enum output_stream stream,
+                           struct cutting *cutting)
 {
     AUTO_BUF struct buf text = {0};
     AUTO_BUF struct buf exact = {0};
     struct slice encoded = json_get(run, names[stream].exact);
+    size_t limit = cutting->limit;
+    size_t start = out->size;
 
     json_unquote(&text, encoded.size > 0 ? encoded : json_get(run, names[stream].text));
 
@@ -65,6 +75,8 @@ static bool put_cut_stream(struct buf *out, struct slice run, enum output_stream
     else
         output_put(out, stream, slice_head(bytes, limit / 2),
                    slice_after(bytes, bytes.size - (limit - limit / 2)));
+    cutting->longest = MAX(cutting->longest, MIN(bytes.size, limit));
+    cutting->written += out->size - start;
     return bytes.size > limit;
 }
 
@@ -74,22 +86,22 @@ static bool is_rewritten(struct slice key)
            json_string_is(key, names[OUTPUT_STDERR].exact) || json_string_is(key, "truncated");
 }
 
-/* Copies a payload with each stream cut to `limit` bytes. */
-static void put_cut(struct buf *out, struct slice run, size_t limit)
+/* Copies a payload with each stream cut. */
+static void put_cut(struct buf *out, struct slice run, struct cutting *cutting)
 {
     bool truncated = json_is_true(json_get(run, "truncated"));
 
     buf_append_byte(out, '{');
     for (struct json_entry member = json_entries(run); json_next(&member);) {
         if (json_string_is(member.key, names[OUTPUT_STDOUT].text)) {
-            truncated |= put_cut_stream(out, run, OUTPUT_STDOUT, limit);
+            truncated |= put_cut_stream(out, run, OUTPUT_STDOUT, cutting);
         } else if (json_string_is(member.key, names[OUTPUT_STDERR].text)) {
-            truncated |= put_cut_stream(out, run, OUTPUT_STDERR, limit);
+            truncated |= put_cut_stream(out, run, OUTPUT_STDERR, cutting);
         } else if (json_string_is(member.key, "cases")) {
             json_put_raw(out, "cases", SLICE("["));
             for (struct json_entry item = json_entries(member.value); json_next(&item);) {
                 json_comma(out);
-                put_cut(out, item.value, limit);
+                put_cut(out, item.value, cutting);
             }
             buf_append_byte(out, ']');
         } else if (!is_rewritten(member.key)) {
@@ -107,13 +119,18 @@ bool output_fit(struct buf *out, struct slice payload, size_t max_bytes)
 
     /* Escapes make the size hard to foretell, so aim a little low, and look again. */
     for (size_t limit = MIN(payload.size, max_bytes);;) {
+        struct cutting cutting = {.limit = limit};
+
         buf_truncate(out, start);
-        put_cut(out, payload, limit);
+        put_cut(out, payload, &cutting);
 
         size_t size = out->size - start;
 
-        if (size <= max_bytes || limit == 0)
+        if (size <= max_bytes || cutting.longest == 0)
             return size <= max_bytes;
-        limit = (size_t)((double)limit * MIN(0.95 * (double)max_bytes / (double)size, 0.8));
+
+        size_t room = cutting.written - MIN(cutting.written, size - max_bytes);
+
+        limit = (size_t)(0.9 * (double)cutting.longest * (double)room / (double)cutting.written);
     }
 }

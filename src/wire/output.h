@@ -13,5 +13,6 @@ enum output_stream {
 void output_put(struct buf *out, enum output_stream stream, struct slice head, struct slice tail);
 
 /* Appends `payload`, which is one run's result or a list of `cases`, with the middle of its streams cut out
- * until it takes at most `max_bytes`. Returns false if it takes more with no output at all. */
+ * until it takes at most `max_bytes`. Returns false if it takes more with no output at all, which is then
+ * what was appended. */
 bool output_fit(struct buf *out, struct slice payload, size_t max_bytes);

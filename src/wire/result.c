@@ -172,20 +172,25 @@ enum error_kind result_write(struct buf *out, const struct result *result)
     return verdict.kind;
 }
 
-static bool cut_output(struct buf *out, struct slice result, size_t max_bytes)
+bool result_cut(struct buf *out, struct slice result, size_t max_bytes)
 {
     struct slice payload = json_get(result, "result");
     size_t before = (size_t)(payload.data - result.data);
     size_t around = result.size - payload.size;
 
+    if (json_type(payload) != JSON_OBJECT) {
+        buf_append(out, result);
+        return result.size <= max_bytes;
+    }
     buf_append(out, slice_head(result, before));
-    if (around > max_bytes || !output_fit(out, payload, max_bytes - around))
-        return false;
+
+    bool fits = output_fit(out, payload, max_bytes - MIN(max_bytes, around));
+
     buf_append(out, slice_after(result, before + payload.size));
-    return true;
+    return fits;
 }
 
-static void refuse(struct buf *out, struct slice result, const struct error *too_large)
+void result_refuse(struct buf *out, struct slice result, const struct error *too_large)
 {
     static const char *const replaced[] = {"attempt",   "queue_ms",      "error_kind",
                                            "retryable", "tool_metadata", NULL};
@@ -195,7 +200,6 @@ static void refuse(struct buf *out, struct slice result, const struct error *too
         .queue_us = (int64_t)(json_number(json_get(metadata, "queue_ms")) * US_PER_MS),
     };
 
-    buf_clear(out);
     result_write(out, &(struct result){.failure = too_large, .facts = facts});
     buf_truncate(out, out->size - strlen("}}"));
     for (struct json_entry entry = json_entries(metadata); json_next(&entry);)
@@ -209,6 +213,8 @@ void result_fit(struct buf *result, size_t max_bytes, bool is_output, const stru
     AUTO_BUF struct buf whole = *result;
 
     *result = (struct buf){0};
-    if (!is_output || !cut_output(result, buf_slice(&whole), max_bytes))
-        refuse(result, buf_slice(&whole), too_large);
+    if (is_output && result_cut(result, buf_slice(&whole), max_bytes))
+        return;
+    buf_clear(result);
+    result_refuse(result, buf_slice(&whole), too_large);
 }

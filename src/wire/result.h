@@ -41,8 +41,14 @@ struct result {
 /* Appends the result, and returns its kind of error. */
 enum error_kind result_write(struct buf *out, const struct result *result);
 
-/* Rewrites what result_write() made, to take at most `max_bytes`. If `is_output`, the output is cut.
- * Otherwise, or if that is not enough, it becomes the failure `too_large`, with toolq's own metadata. */
+/* Appends what result_write() made of a program's output, with that output cut so that the whole takes at
+ * most `max_bytes`. Returns false if it still takes more with no output left. */
+bool result_cut(struct buf *out, struct slice result, size_t max_bytes);
+
+/* Appends the failure `too_large` that stands in for `result`, with toolq's own metadata from it. */
+void result_refuse(struct buf *out, struct slice result, const struct error *too_large);
+
+/* Cuts `result` to `max_bytes` if it `is_output` and that is enough, and otherwise refuses it. */
 void result_fit(struct buf *result, size_t max_bytes, bool is_output, const struct error *too_large);
 
 /* Appends the members that tell of a cost, to an object being written. */
