@@ -9,7 +9,7 @@ enum {
     MAX_TOPIC_BYTES = 249
 };
 
-/* The properties that toolq's promises rest on. */
+/* The properties that toolq's promises rest on, and those that people bring from Java. */
 static const struct {
     const char *name;
     const char *advice;
@@ -20,8 +20,11 @@ static const struct {
     {"enable.auto.commit", "toolq commits a job once its reply is stored"},
     {"enable.auto.offset.store", "toolq commits a job once its reply is stored"},
     {"delivery.report.only.error", "toolq needs every report"},
+    {"enabled_events", "toolq needs every report"},
     {"transactional.id", "toolq does not use transactions"},
     {"group.protocol", "toolq uses the classic protocol"},
+    {"sasl.jaas.config", "use `sasl.username` and `sasl.password`"},
+    {"ssl.truststore.location", "use `ssl.ca.location`, with a PEM file"},
 };
 
 bool config_is_topic_name(struct slice name)
@@ -40,6 +43,16 @@ static bool check_topic(const char *name, const char *key, const struct node *qu
                      MAX_TOPIC_BYTES);
 }
 
+/* `acks` has several names. */
+static bool awaits_broker(const rd_kafka_conf_t *conf)
+{
+    char acks[16];
+    size_t size = sizeof(acks);
+
+    return rd_kafka_conf_get(conf, "request.required.acks", acks, &size) != RD_KAFKA_CONF_OK ||
+           strcmp(acks, "0") != 0;
+}
+
 /* librdkafka's complaint can quote the value, which may be a secret. */
 static bool check_property(rd_kafka_conf_t *conf, const struct node *property, struct error *err)
 {
@@ -56,8 +69,11 @@ static bool check_property(rd_kafka_conf_t *conf, const struct node *property, s
 
     if (outcome == RD_KAFKA_CONF_UNKNOWN)
         return node_fail(property, err, "is not a property of librdkafka %s", rd_kafka_version_str());
-    return outcome == RD_KAFKA_CONF_OK ||
-           node_fail(property, err, "has a value that librdkafka %s does not take", rd_kafka_version_str());
+    if (outcome != RD_KAFKA_CONF_OK)
+        return node_fail(property, err, "has a value that librdkafka %s does not take",
+                         rd_kafka_version_str());
+    return awaits_broker(conf) ||
+           node_fail(property, err, "cannot be 0: toolq must know that a reply is stored");
 }
 
 static bool check_properties(const struct node *properties, struct error *err)

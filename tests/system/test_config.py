@@ -78,6 +78,7 @@ def test_the_manual_has_every_setting_and_valid_examples(effective):
     manual = (ROOT / "docs/configuration.md").read_text() + (ROOT / "docs/policy.md").read_text()
     top = effective(queues({}))
     names = {*top, *top["queues"][0], *top["rules"][0], *top["rules"][0]["options"]} - {"key"}
+    names |= {*effective(queues({"url": "kafka://b"}))["queues"][0]}
     assert [name for name in names if f"`{name}`" not in manual] == []
     examples = re.findall(r"```json\n(.*?)```", manual, re.DOTALL)
     assert examples and all(effective(example)["rules"] for example in examples)
@@ -333,6 +334,8 @@ REFUSALS = [
     (queues({"url": "kafka://b", "properties": {"lingr.ms": 1}}), "is not a property of librdkafka"),
     (queues({"url": "kafka://b", "properties": {"security.protocol": "hunter2"}}), "does not take"),
     (queues({"url": "kafka://b", "properties": {"group.id": "g"}}), "the queue's `group`"),
+    (queues({"url": "kafka://b", "properties": {"acks": 0}}), "cannot be 0"),
+    (queues({"url": "kafka://b", "properties": {"sasl.jaas.config": "hunter2"}}), "`sasl.password`"),
     (rule("local", mem_limit="1g"), "mem_limit` needs a container"),
     (rule("local", mode="clean"), "can only be `warm`"),
     (rule("local", spares=1), "can only be 0"),
