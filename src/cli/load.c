@@ -18,6 +18,7 @@ struct caller {
 };
 
 struct load {
+    const struct queue_config *queue;
     const struct load_plan *plan;
     struct load_outcome *outcome;
     struct error *err;
@@ -172,6 +173,7 @@ static void on_silence(void *context)
                   "no result came for %g s, with %zu of %zu calls answered; is `toolq serve` running on this "
                   "queue?",
                   seconds, load->answered, load->total);
+    error_wrap(load->err, "%s", load->queue->name);
     finish(load);
 }
 
@@ -205,8 +207,11 @@ static bool drive(struct load *load)
 bool load_run(const struct queue_config *queue, const struct load_plan *plan, struct load_outcome *outcome,
               struct error *err)
 {
-    struct load load = {
-        .plan = plan, .outcome = outcome, .err = err, .total = plan->warmup_calls + plan->timed_calls};
+    struct load load = {.queue = queue,
+                        .plan = plan,
+                        .outcome = outcome,
+                        .err = err,
+                        .total = plan->warmup_calls + plan->timed_calls};
 
     *outcome = (struct load_outcome){.latencies_us = mem_alloc(plan->timed_calls * sizeof(int64_t))};
     if (!app_open(&load.app, on_signal, &load, err))
@@ -216,5 +221,5 @@ bool load_run(const struct queue_config *queue, const struct load_plan *plan, st
     bool answered = load.client && drive(&load);
 
     app_close(&load.app);
-    return answered || error_wrap(err, "%s", queue->name);
+    return answered;
 }
