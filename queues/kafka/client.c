@@ -2,14 +2,15 @@
 #include "queues/kafka/handle.h"
 #include "queues/kafka/open.h"
 #include "queues/kafka/topics.h"
-#include "queues/unique_name.h"
 #include "wire/result.h"
 
-/* Requests go to a partition in runs: long enough to share a trip, short enough to spread over the workers.
- */
 enum {
+    /* Requests go to a partition in runs: long enough to share a trip, short enough to reach every worker. */
     RUN_LENGTH = 16,
-    SETUP_TRIES = 3
+
+    /* Each takes up to a second. A broker that is only slow gets more than one that cannot be reached. */
+    TRIES_IN_OUTAGE = 3,
+    TRIES = 15,
 };
 
 struct kafka_client {
@@ -24,7 +25,9 @@ struct kafka_client {
     uint64_t sent;
 
     struct error setup_failure; /* the other thread's, while `setting_up` */
+    int setup_tries;
     bool setting_up;
+    bool asked_for_topic; /* so it may be there, even if no answer came */
     bool made_topic;
     bool closing;
 
@@ -71,17 +74,21 @@ static void tell(void *context)
     }
 }
 
-static void on_unsent(struct kafka_client *client, struct slice job_id, rd_kafka_resp_err_t code)
+static void on_unsent(struct kafka_client *client, struct slice job_id, rd_kafka_resp_err_t code,
+                      size_t batch_count)
 {
     struct error err;
 
-    if (code == RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE) {
+    if (kafka_is_too_large(code) && batch_count == 1) {
         strlist_adopt(&client->oversize, mem_format("%.*s", SLICE_ARG(job_id)));
         loop_defer(client->loop, &client->tell);
         return;
     }
     error_set(&err, ERROR_SYSTEM, "%s: cannot write to `%s`: %s", client->config->name,
-              client->config->requests, rd_kafka_err2str(code));
+              client->config->requests,
+              kafka_is_too_large(code) ? "its `max.message.bytes` is too small for a batch: raise that, or "
+                                         "lower `batch.size` in `properties`"
+                                       : rd_kafka_err2str(code));
     on_failed(client, &err);
 }
 
@@ -89,11 +96,12 @@ static void on_event(void *context, rd_kafka_event_t *event)
 {
     struct kafka_client *client = context;
     bool is_report = rd_kafka_event_type(event) == RD_KAFKA_EVENT_DR;
+    size_t count = rd_kafka_event_message_count(event);
 
     for (const rd_kafka_message_t *message;
          !client->closing && (message = rd_kafka_event_message_next(event));) {
         if (is_report && message->err)
-            on_unsent(client, kafka_header(message, "job_id"), message->err);
+            on_unsent(client, kafka_header(message, "job_id"), message->err, count);
         else if (!is_report && !message->err)
             client->client.events->reply(client->client.context, kafka_header(message, "job_id"),
                                          (struct slice){message->payload, message->len});
@@ -117,7 +125,7 @@ static void send_request(struct client *base, struct slice job_id, struct slice 
                           RD_KAFKA_V_HEADER("reply_to", client->reply_topic, -1), RD_KAFKA_V_END);
 
     if (code)
-        on_unsent(client, job_id, code);
+        on_unsent(client, job_id, code, 1);
 }
 
 static void on_handle_closed(void *context)
@@ -141,7 +149,7 @@ static void clean_up(void *argument)
         rd_kafka_consume_stop(client->listening, 0);
         rd_kafka_topic_destroy(client->listening);
     }
-    if (client->made_topic)
+    if (client->asked_for_topic)
         topic_delete(client->producer->rk, client->reply_topic);
 }
 
@@ -168,13 +176,16 @@ static void make_topics(void *argument)
     struct kafka_client *client = argument;
     const struct queue_config *config = client->config;
     struct error *err = &client->setup_failure;
-    int tries = 0;
+    bool reached = topic_ensure(client->producer->rk, config->requests, (int)config->partitions, err);
 
-    do
-        client->made_topic =
-            topic_ensure(client->producer->rk, config->requests, (int)config->partitions, err) &&
-            topic_ensure(client->producer->rk, client->reply_topic, 1, err);
-    while (!client->made_topic && err->kind == ERROR_UNAVAILABLE && ++tries < SETUP_TRIES);
+    client->asked_for_topic |= reached;
+    client->made_topic = reached && topic_ensure(client->producer->rk, client->reply_topic, 1, err);
+}
+
+static bool is_worth_another_try(const struct kafka_client *client)
+{
+    return !client->made_topic && client->setup_failure.kind == ERROR_UNAVAILABLE &&
+           client->setup_tries < (client->producer->outage.kind ? TRIES_IN_OUTAGE : TRIES);
 }
 
 static bool listen_for_replies(struct kafka_client *client, struct error *err)
@@ -186,11 +197,21 @@ static bool listen_for_replies(struct kafka_client *client, struct error *err)
             client->setup_failure.kind == ERROR_UNAVAILABLE && outage->kind ? *outage : client->setup_failure;
         return false;
     }
+    client->consumer->vital_topic = client->reply_topic;
     client->listening = rd_kafka_topic_new(client->consumer->rk, client->reply_topic, NULL);
     return (client->listening &&
             rd_kafka_consume_start_queue(client->listening, 0, 0, client->consumer->inbox) == 0) ||
            error_set(err, ERROR_SYSTEM, "cannot read `%s`: %s", client->reply_topic,
                      rd_kafka_err2str(rd_kafka_last_error()));
+}
+
+static void on_topics_made(void *argument);
+
+static void set_up(struct kafka_client *client)
+{
+    client->setting_up = true;
+    client->setup_tries++;
+    kafka_offload(client->producer, make_topics, on_topics_made, client);
 }
 
 static void on_topics_made(void *argument)
@@ -201,6 +222,8 @@ static void on_topics_made(void *argument)
     client->setting_up = false;
     if (client->closing) {
         close_client(&client->client);
+    } else if (is_worth_another_try(client)) {
+        set_up(client);
     } else if (listen_for_replies(client, &err)) {
         client->producer->was_reached = client->consumer->was_reached = true;
         client->client.events->ready(client->client.context);
@@ -238,10 +261,9 @@ struct client *kafka_client_open(struct net *net, const struct queue_config *con
     client->loop = net_loop(net);
     client->config = config;
     client->tell = (struct deferred){.run = tell, .context = client};
-    client->reply_topic = unique_name(config->replies, '.', err);
+    client->reply_topic = topic_temporary_name(config->replies, err);
     if (client->reply_topic && open_handles(client, err)) {
-        client->setting_up = true;
-        kafka_offload(client->producer, make_topics, on_topics_made, client);
+        set_up(client);
         return &client->client;
     }
     client->open_handles = 1;

@@ -43,9 +43,9 @@ static const struct kafka_setting producer_settings[] = {
     {"linger.ms", "0"},
     {"queue.buffering.max.messages", "10000000"},
 
-    /* The broker is the judge of size, and it refuses a batch whole. Small batches keep it from refusing a
-     * message for its neighbours' sake. */
-    {"message.max.bytes", "1000000000"},
+    /* The broker is the judge of size, except that it hangs up on a request of over 100 MiB without saying
+     * why. It refuses a batch whole, and small batches make that rare. */
+    {"message.max.bytes", "100000000"},
     {"batch.size", "16384"},
     {0},
 };
@@ -80,11 +80,14 @@ static void on_error(struct kafka *kafka, rd_kafka_event_t *event)
 {
     rd_kafka_resp_err_t code = rd_kafka_event_error(event);
     bool refused = code == RD_KAFKA_RESP_ERR__AUTHENTICATION || code == RD_KAFKA_RESP_ERR__SSL;
+    bool denied = kafka->vital_topic && code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
 
     if (code == RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN)
         return;
     error_set(&kafka->outage, ERROR_UNAVAILABLE, "%s", rd_kafka_event_error_string(event));
-    if (rd_kafka_event_error_is_fatal(event) || (refused && !kafka->was_reached)) {
+    if (denied)
+        error_wrap(&kafka->outage, "cannot read `%s`", kafka->vital_topic);
+    if (rd_kafka_event_error_is_fatal(event) || (refused && !kafka->was_reached) || denied) {
         struct error err;
 
         error_set(&err, ERROR_SYSTEM, "%s: %s", kafka->config->name, kafka->outage.message);
@@ -233,6 +236,11 @@ struct slice kafka_header(const rd_kafka_message_t *message, const char *name)
         rd_kafka_header_get_last(headers, name, &value, &size) || !value)
         return SLICE("");
     return (struct slice){value, size};
+}
+
+bool kafka_is_too_large(rd_kafka_resp_err_t code)
+{
+    return code == RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE || code == RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE;
 }
 
 static void release(uv_handle_t *wake)

@@ -26,8 +26,9 @@ struct kafka {
     rd_kafka_t *rk;
     rd_kafka_queue_t *inbox; /* what arrives here becomes events */
     const struct queue_config *config;
-    bool was_reached;    /* the owner's to set; until then, a refused login or certificate is a failure */
-    struct error outage; /* the last thing that went wrong with a connection */
+    bool was_reached;        /* the owner's to set; until then, a refused login or certificate is a failure */
+    const char *vital_topic; /* likewise: the one topic that it reads, if being denied that is a failure */
+    struct error outage;     /* the last thing that went wrong with a connection */
 
     /* handle.c's */
     struct loop *loop;
@@ -58,6 +59,8 @@ void kafka_complain(struct kafka *kafka, const char *format, ...) PRINTF_LIKE(2)
 
 /* The value of a message's last header of that name, or nothing. */
 struct slice kafka_header(const rd_kafka_message_t *message, const char *name);
+
+bool kafka_is_too_large(rd_kafka_resp_err_t code);
 
 /* Drops what is unsent. No event follows, and `closed` is called once the handle is gone. The owner must have
  * let go of its messages, topics and queues. */

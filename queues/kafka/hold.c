@@ -61,6 +61,7 @@ void hold_release(struct hold *hold)
         queue->queue.events->released(queue->queue.context, &hold->delivery);
     buf_free(&hold->job_id);
     buf_free(&hold->result);
+    buf_free(&hold->shortened);
     free(hold->destination);
     free(hold);
     kafka_queue_changed(queue);

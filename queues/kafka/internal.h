@@ -29,6 +29,8 @@ enum hold_state {
     HOLD_IN_COMMIT,
     HOLD_DUE, /* settled, and to be published */
     HOLD_PUBLISHING,
+    HOLD_CROWDED, /* its batch was too large, which may be its neighbours' fault */
+    HOLD_PUBLISHING_ALONE,
     HOLD_DELAYED,     /* publishing failed, and is tried again */
     HOLD_HANDED_BACK, /* and the owner is yet to be told */
     HOLD_DROPPED,     /* likewise, but its job is no longer ours */
@@ -45,7 +47,8 @@ struct hold {
     /* Once it is settled */
     struct buf job_id;
     struct buf result;
-    char *destination; /* NULL for `replies` */
+    struct buf shortened; /* sent instead, once the topic has refused `result` */
+    char *destination;    /* NULL for `replies` */
     bool is_output;
     bool owes_dead_letter;
     bool omits_envelope; /* which is too large for `dead` */
@@ -100,7 +103,8 @@ struct kafka_queue {
 
     /* outbox.c */
     bool hurried;
-    bool repairing; /* a missing topic is being made */
+    bool repairing;                  /* a missing topic is being made */
+    struct strlist temporary_topics; /* those that this producer has met */
     struct timer *linger;
     struct timer *retry;
 
@@ -167,6 +171,13 @@ void outbox_flush(struct kafka_queue *queue);
 void outbox_report(struct kafka_queue *queue, rd_kafka_event_t *event);
 void outbox_hurry(void *queue);
 void outbox_retry(void *queue);
+
+/* Whether a fatal error of the producer is one that a new producer would not have. */
+bool outbox_is_out_of_step(const struct kafka_queue *queue);
+
+/* Whether it is time for a new producer; and, once there is one, to send again what the old one had. */
+bool outbox_wants_producer(const struct kafka_queue *queue);
+void outbox_restart(struct kafka_queue *queue);
 
 /* offsets.c */
 void offsets_note(struct kafka_queue *queue, struct partition *partition);

@@ -8,7 +8,9 @@
 enum {
     LINGER_MS = 8,
     RETRY_MS = 500,
-    SMALLEST_CUT_BYTES = 4096,
+
+    /* A producer never forgets a topic, and asks after each deleted one every second. */
+    MOST_TEMPORARY_TOPICS = 100,
 };
 
 /* Kafka does not say what would fit, so a reply that it refuses is cut by this much at a time. */
@@ -16,6 +18,7 @@ static const double CUT = 0.7;
 
 struct repair {
     struct kafka_queue *queue;
+    rd_kafka_t *rk; /* the queue may have moved on to another */
     char *topic;
     int partitions;
     struct error failure;
@@ -64,19 +67,41 @@ static const char *topic_of(const struct kafka_queue *queue, const struct hold *
     return hold->destination ? hold->destination : queue->config->replies;
 }
 
+static struct slice value_of(const struct hold *hold)
+{
+    return buf_slice(hold->shortened.size > 0 ? &hold->shortened : &hold->result);
+}
+
+static void send_again(struct kafka_queue *queue, struct hold *hold)
+{
+    hold_move(hold, HOLD_DUE);
+    outbox_hurry(queue);
+}
+
+static bool has_other_way(const struct hold *hold)
+{
+    return hold->destination && !hold->owes_dead_letter;
+}
+
 static void fall_back(struct kafka_queue *queue, struct hold *hold, const char *reason)
 {
-    kafka_complain(queue->producer, "a reply goes to `%s`, because its `reply_to` is unusable: %s",
-                   queue->config->replies, reason);
+    kafka_complain(queue->producer, "a reply goes to `%s`, because its `reply_to` `%s` is unusable: %s",
+                   queue->config->replies, hold->destination, reason);
     free(hold->destination);
     hold->destination = NULL;
+    buf_free(&hold->shortened);
+    send_again(queue, hold);
 }
 
 static void make_topic(void *argument)
 {
     struct repair *repair = argument;
 
-    topic_ensure(repair->queue->producer->rk, repair->topic, repair->partitions, &repair->failure);
+    /* Its caller has gone, and nobody would delete it again. */
+    if (topic_is_temporary(repair->topic, repair->queue->config->replies))
+        topic_find(repair->rk, repair->topic, &repair->failure);
+    else
+        topic_ensure(repair->rk, repair->topic, repair->partitions, &repair->failure);
 }
 
 static void on_repaired(void *argument)
@@ -85,20 +110,23 @@ static void on_repaired(void *argument)
     AUTO_FREE char *topic = repair->topic;
     struct kafka_queue *queue = repair->queue;
     struct hold *hold;
+    struct hold *next;
+    bool is_stuck = false;
 
     queue->repairing = false;
     if (queue->phase >= PHASE_LEAVING)
         return;
-    if (!repair->failure.kind) {
-        timer_start(queue->retry, 0);
-        return;
-    }
-    kafka_complain(queue->producer, "%s", repair->failure.message);
-    DL_FOREACH(queue->holds[HOLD_DELAYED], hold)
-        if (repair->failure.kind != ERROR_UNAVAILABLE && hold->destination &&
-            strcmp(hold->destination, topic) == 0)
+    DL_FOREACH_SAFE(queue->holds[HOLD_DELAYED], hold, next) {
+        if (!repair->failure.kind || strcmp(topic_of(queue, hold), topic) != 0)
+            continue;
+        if (repair->failure.kind != ERROR_UNAVAILABLE && has_other_way(hold))
             fall_back(queue, hold, repair->failure.message);
-    timer_start(queue->retry, RETRY_MS);
+        else
+            is_stuck = true;
+    }
+    if (is_stuck)
+        kafka_complain(queue->producer, "%s", repair->failure.message);
+    timer_start(queue->retry, is_stuck ? RETRY_MS : 0);
 }
 
 static void repair_topic(struct kafka_queue *queue, const char *topic)
@@ -109,6 +137,7 @@ static void repair_topic(struct kafka_queue *queue, const char *topic)
     struct repair *repair = mem_alloc(sizeof(*repair));
 
     repair->queue = queue;
+    repair->rk = queue->producer->rk;
     repair->topic = mem_strdup(topic);
     repair->partitions = topic == queue->config->replies ? (int)queue->config->partitions : 1;
     queue->repairing = true;
@@ -116,27 +145,43 @@ static void repair_topic(struct kafka_queue *queue, const char *topic)
     kafka_offload(queue->producer, make_topic, on_repaired, repair);
 }
 
+static bool shorten_result(const struct kafka_queue *queue, struct hold *hold)
+{
+    struct slice value = value_of(hold);
+    struct buf shorter = {0};
+
+    if (hold->is_output)
+        result_cut(&shorter, value, (size_t)((double)value.size * CUT));
+    if (shorter.size == 0 || shorter.size >= value.size) {
+        struct error err;
+
+        error_set(&err, ERROR_TOO_LARGE,
+                  "the result is too large for the topic `%s`: raise its `max.message.bytes`",
+                  topic_of(queue, hold));
+        buf_clear(&shorter);
+        result_refuse(&shorter, value, &err);
+    }
+    if (shorter.size >= value.size) {
+        buf_free(&shorter);
+        return false;
+    }
+    buf_free(&hold->shortened);
+    hold->shortened = shorter;
+    return true;
+}
+
 /* Returns false if there is nothing more to take out. */
 static bool make_smaller(const struct kafka_queue *queue, struct hold *hold)
 {
-    size_t size = hold->result.size;
-    struct error err;
-
     if (hold->owes_dead_letter && !hold->omits_envelope) {
         hold->omits_envelope = true;
         return true;
     }
-    if (hold->job_id.size > ENVELOPE_MAX_NAME_BYTES && hold->job_id.size > size) {
+    if (hold->job_id.size > ENVELOPE_MAX_NAME_BYTES && hold->job_id.size > value_of(hold).size) {
         buf_truncate(&hold->job_id, ENVELOPE_MAX_NAME_BYTES);
         return true;
     }
-    if (hold->owes_dead_letter || size <= SMALLEST_CUT_BYTES)
-        return false;
-    error_set(&err, ERROR_TOO_LARGE,
-              "the result is too large for the topic `%s`: raise its `max.message.bytes`",
-              topic_of(queue, hold));
-    result_fit(&hold->result, (size_t)((double)size * CUT), hold->is_output, &err);
-    return hold->result.size < size;
+    return !hold->owes_dead_letter && shorten_result(queue, hold);
 }
 
 static bool is_missing(rd_kafka_resp_err_t code)
@@ -145,44 +190,43 @@ static bool is_missing(rd_kafka_resp_err_t code)
            code == RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION;
 }
 
-static bool is_too_large(rd_kafka_resp_err_t code)
-{
-    return code == RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE || code == RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE;
-}
-
 static bool blames_topic(rd_kafka_resp_err_t code)
 {
-    return is_too_large(code) || code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED ||
+    return kafka_is_too_large(code) || code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED ||
            code == RD_KAFKA_RESP_ERR_TOPIC_EXCEPTION || code == RD_KAFKA_RESP_ERR_INVALID_RECORD ||
            code == RD_KAFKA_RESP_ERR_POLICY_VIOLATION;
 }
 
-static void on_refused(struct kafka_queue *queue, struct hold *hold, rd_kafka_resp_err_t code)
+static void delay(struct kafka_queue *queue, struct hold *hold, rd_kafka_resp_err_t code)
 {
-    bool mended = is_too_large(code) && make_smaller(queue, hold);
-
-    if (!mended && blames_topic(code) && hold->destination && !hold->owes_dead_letter) {
-        fall_back(queue, hold, rd_kafka_err2str(code));
-        mended = true;
-    }
-    hold_move(hold, mended ? HOLD_DUE : HOLD_DELAYED);
-    if (mended)
-        outbox_hurry(queue);
-    else if (is_missing(code))
+    hold_move(hold, HOLD_DELAYED);
+    if (is_missing(code))
         repair_topic(queue, topic_of(queue, hold));
     else
         kafka_complain(queue->producer, "cannot write to `%s`, and will keep trying: %s",
                        topic_of(queue, hold), rd_kafka_err2str(code));
-    if (!mended && !queue->repairing && !timer_is_set(queue->retry))
+    if (!queue->repairing && !timer_is_set(queue->retry))
         timer_start(queue->retry, RETRY_MS);
+}
+
+static void on_refused(struct kafka_queue *queue, struct hold *hold, rd_kafka_resp_err_t code,
+                       size_t batch_count)
+{
+    if (kafka_is_too_large(code) && batch_count > 1)
+        hold_move(hold, HOLD_CROWDED);
+    else if (kafka_is_too_large(code) && make_smaller(queue, hold))
+        send_again(queue, hold);
+    else if (blames_topic(code) && has_other_way(hold))
+        fall_back(queue, hold, rd_kafka_err2str(code));
+    else
+        delay(queue, hold, code);
 }
 
 static void on_stored(struct kafka_queue *queue, struct hold *hold)
 {
     if (hold->owes_dead_letter) {
         hold->owes_dead_letter = false;
-        hold_move(hold, HOLD_DUE);
-        outbox_hurry(queue);
+        send_again(queue, hold);
         return;
     }
     if (hold->entry) {
@@ -195,9 +239,11 @@ static void on_stored(struct kafka_queue *queue, struct hold *hold)
 
 void outbox_report(struct kafka_queue *queue, rd_kafka_event_t *event)
 {
+    size_t batch_count = rd_kafka_event_message_count(event);
+
     for (const rd_kafka_message_t *message; (message = rd_kafka_event_message_next(event));) {
         if (message->err)
-            on_refused(queue, message->_private, message->err);
+            on_refused(queue, message->_private, message->err, batch_count);
         else
             on_stored(queue, message->_private);
     }
@@ -209,10 +255,19 @@ static void add_header(rd_kafka_headers_t *headers, const char *name, struct sli
         rd_kafka_header_add(headers, name, -1, value.data, (ssize_t)value.size);
 }
 
-static void publish(struct kafka_queue *queue, struct hold *hold)
+static void meet_topic(struct kafka_queue *queue, const char *topic)
+{
+    topic_introduce(queue->producer->rk, topic);
+    if (topic_is_temporary(topic, queue->config->replies) &&
+        queue->temporary_topics.count < MOST_TEMPORARY_TOPICS &&
+        !strlist_has(&queue->temporary_topics, topic))
+        strlist_add(&queue->temporary_topics, topic);
+}
+
+static void publish(struct kafka_queue *queue, struct hold *hold, enum hold_state state)
 {
     rd_kafka_headers_t *headers = rd_kafka_headers_new(1);
-    struct slice value = buf_slice(&hold->result);
+    struct slice value = value_of(hold);
 
     add_header(headers, "job_id", buf_slice(&hold->job_id));
     if (hold->owes_dead_letter) {
@@ -221,7 +276,9 @@ static void publish(struct kafka_queue *queue, struct hold *hold)
         add_header(headers, "result", value);
         value = hold->omits_envelope ? SLICE("") : hold->delivery.envelope;
     }
-    hold_move(hold, HOLD_PUBLISHING);
+    hold_move(hold, state);
+    if (hold->destination)
+        meet_topic(queue, hold->destination);
 
     rd_kafka_resp_err_t code = rd_kafka_producev(
         queue->producer->rk, RD_KAFKA_V_TOPIC(topic_of(queue, hold)),
@@ -232,15 +289,42 @@ static void publish(struct kafka_queue *queue, struct hold *hold)
     if (!code)
         return;
     rd_kafka_headers_destroy(headers);
-    on_refused(queue, hold, code);
+    on_refused(queue, hold, code, 1);
+}
+
+bool outbox_is_out_of_step(const struct kafka_queue *queue)
+{
+    rd_kafka_resp_err_t code = rd_kafka_fatal_error(queue->producer->rk, NULL, 0);
+
+    return code == RD_KAFKA_RESP_ERR_OUT_OF_ORDER_SEQUENCE_NUMBER ||
+           code == RD_KAFKA_RESP_ERR_UNKNOWN_PRODUCER_ID;
+}
+
+bool outbox_wants_producer(const struct kafka_queue *queue)
+{
+    bool is_idle = !queue->holds[HOLD_PUBLISHING] && !queue->holds[HOLD_PUBLISHING_ALONE];
+
+    return outbox_is_out_of_step(queue) ||
+           (is_idle && queue->temporary_topics.count >= MOST_TEMPORARY_TOPICS);
+}
+
+void outbox_restart(struct kafka_queue *queue)
+{
+    strlist_free(&queue->temporary_topics);
+    topic_introduce(queue->producer->rk, queue->config->replies);
+    holds_move(queue, HOLD_PUBLISHING, HOLD_DUE);
+    holds_move(queue, HOLD_PUBLISHING_ALONE, HOLD_DUE);
+    outbox_retry(queue);
 }
 
 void outbox_flush(struct kafka_queue *queue)
 {
+    while (queue->holds[HOLD_CROWDED] && !queue->holds[HOLD_PUBLISHING_ALONE])
+        publish(queue, queue->holds[HOLD_CROWDED], HOLD_PUBLISHING_ALONE);
     if (!queue->hurried)
         return;
     timer_stop(queue->linger);
     while (queue->holds[HOLD_DUE])
-        publish(queue, queue->holds[HOLD_DUE]);
+        publish(queue, queue->holds[HOLD_DUE], HOLD_PUBLISHING);
     queue->hurried = false;
 }

@@ -2,6 +2,7 @@
 #include "queues/kafka/internal.h"
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "queues/kafka/topics.h"
 
 enum {
@@ -26,6 +27,11 @@ static void on_failed(void *context, const struct error *err)
 {
     struct kafka_queue *queue = context;
 
+    if (queue->phase > PHASE_FAILED && queue->phase < PHASE_LEAVING && outbox_is_out_of_step(queue) &&
+        !rd_kafka_fatal_error(queue->consumer->rk, NULL, 0)) {
+        log_warning("%s", err->message);
+        return;
+    }
     if (queue->phase == PHASE_STARTING)
         queue->phase = PHASE_FAILED;
     if (queue->phase <= PHASE_SERVING)
@@ -86,6 +92,7 @@ static void on_handle_closed(void *context)
     timer_free(queue->linger);
     timer_free(queue->retry);
     timer_free(queue->commit_delay);
+    strlist_free(&queue->temporary_topics);
     if (queue->queue.events)
         queue->queue.events->closed(queue->queue.context);
     free(queue);
@@ -133,6 +140,35 @@ static void tell_owner(struct kafka_queue *queue)
     }
 }
 
+static void on_event(void *context, rd_kafka_event_t *event);
+
+static const struct kafka_events handle_events = {on_event, on_failed, kafka_queue_changed};
+
+static struct kafka *open_producer(struct kafka_queue *queue, struct error *err)
+{
+    static const struct kafka_setting producing[] = {{"message.timeout.ms", "0"}, {0}};
+
+    return kafka_open(queue->loop, RD_KAFKA_PRODUCER, queue->config, producing, &handle_events, queue, err);
+}
+
+static void renew_producer(struct kafka_queue *queue)
+{
+    struct error err;
+    struct kafka *producer = open_producer(queue, &err);
+
+    if (producer) {
+        log_info("%s: replies go on through a new producer", queue->config->name);
+        kafka_close(queue->producer, on_handle_closed);
+        queue->open_handles++;
+        queue->producer = producer;
+        producer->was_reached = true;
+        outbox_restart(queue);
+    } else {
+        kafka_complain(queue->consumer, "cannot make a new producer: %s", err.message);
+        strlist_free(&queue->temporary_topics);
+    }
+}
+
 static void advance(void *context)
 {
     struct kafka_queue *queue = context;
@@ -143,6 +179,8 @@ static void advance(void *context)
         return;
     }
     tell_owner(queue);
+    if (queue->phase > PHASE_FAILED && outbox_wants_producer(queue))
+        renew_producer(queue);
     outbox_flush(queue);
     group_advance(queue);
     queue->commit_due |= queue->phase == PHASE_CLOSING && !queue->commit_failed;
@@ -208,8 +246,6 @@ static void close_queue(struct queue *base)
 
 static bool open_handles(struct kafka_queue *queue, struct error *err)
 {
-    static const struct kafka_events events = {on_event, on_failed, kafka_queue_changed};
-    static const struct kafka_setting producing[] = {{"message.timeout.ms", "0"}, {0}};
     AUTO_FREE char *poll_ms = mem_format(
         "%.0f", MIN(queue->config->drain_seconds + POLL_MARGIN_SECONDS, LONGEST_POLL_SECONDS) * 1000);
     const struct kafka_setting consuming[] = {
@@ -224,11 +260,10 @@ static bool open_handles(struct kafka_queue *queue, struct error *err)
         {0},
     };
 
-    queue->producer =
-        kafka_open(queue->loop, RD_KAFKA_PRODUCER, queue->config, producing, &events, queue, err);
+    queue->producer = open_producer(queue, err);
     if (queue->producer)
         queue->consumer =
-            kafka_open(queue->loop, RD_KAFKA_CONSUMER, queue->config, consuming, &events, queue, err);
+            kafka_open(queue->loop, RD_KAFKA_CONSUMER, queue->config, consuming, &handle_events, queue, err);
     queue->open_handles = queue->consumer ? 2 : 1;
     return queue->consumer;
 }

@@ -1,11 +1,15 @@
 #include "queues/kafka/topics.h"
 
+#include "base/buf.h"
 #include "base/clock.h"
+#include "queues/unique_name.h"
 
 #include <string.h>
 
 /* Room for toolq's default limit of 16 MiB, where Kafka's own is 1. */
 #define MAX_MESSAGE_BYTES "17825792"
+
+#define TEMPORARY ".tmp"
 
 enum {
     LOOKUP_MS = 1000,
@@ -13,6 +17,26 @@ enum {
     DELETE_MS = 2000,
     RECHECK_MS = 20,
 };
+
+char *topic_temporary_name(const char *replies, struct error *err)
+{
+    AUTO_FREE char *prefix = mem_format("%s" TEMPORARY, replies);
+
+    return unique_name(prefix, '-', err);
+}
+
+bool topic_is_temporary(const char *name, const char *replies)
+{
+    return slice_starts_with(slice_after(slice_of(name), strlen(replies)), SLICE(TEMPORARY "-"));
+}
+
+void topic_introduce(rd_kafka_t *rk, const char *name)
+{
+    rd_kafka_topic_t *topic = rd_kafka_topic_new(rk, name, NULL);
+
+    if (topic)
+        rd_kafka_topic_destroy(topic);
+}
 
 static rd_kafka_resp_err_t look_up(rd_kafka_t *rk, const char *name)
 {
@@ -94,6 +118,20 @@ static bool create(rd_kafka_t *rk, const char *name, int partitions, struct erro
     return ok;
 }
 
+static bool is_usable(const char *name, rd_kafka_resp_err_t code, struct error *err)
+{
+    return !code || refuse(code, NULL, err) || error_wrap(err, "cannot use the topic `%s`", name);
+}
+
+bool topic_find(rd_kafka_t *rk, const char *name, struct error *err)
+{
+    rd_kafka_resp_err_t code = look_up(rk, name);
+
+    if (code == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART)
+        return error_set(err, ERROR_SYSTEM, "there is no such topic");
+    return is_usable(name, code, err);
+}
+
 bool topic_ensure(rd_kafka_t *rk, const char *name, int partitions, struct error *err)
 {
     rd_kafka_resp_err_t code = look_up(rk, name);
@@ -106,7 +144,7 @@ bool topic_ensure(rd_kafka_t *rk, const char *name, int partitions, struct error
              (code = look_up(rk, name)) && clock_now_us() < until_us;)
             nanosleep(&(struct timespec){.tv_nsec = RECHECK_MS * 1000000L}, NULL);
     }
-    return !code || refuse(code, NULL, err) || error_wrap(err, "cannot use the topic `%s`", name);
+    return is_usable(name, code, err);
 }
 
 void topic_delete(rd_kafka_t *rk, const char *name)

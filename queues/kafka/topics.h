@@ -1,12 +1,23 @@
-/* Making and removing topics. These block for up to a few seconds: run them through kafka_offload(). */
+/* Finding, making and removing topics. */
 #pragma once
 
 #include "base/error.h"
 
 #include <librdkafka/rdkafka.h>
 
-/* Makes the topic unless it is there, and waits until it can be used. Fails with ERROR_UNAVAILABLE if it is
- * worth trying again, and otherwise with ERROR_SYSTEM. */
+/* A name, to free(), for a caller's own reply topic. The caller deletes it, and no worker makes it again. */
+char *topic_temporary_name(const char *replies, struct error *err);
+bool topic_is_temporary(const char *name, const char *replies);
+
+/* Starts to look the topic up, if it is new to `rk`. Producing to it would leave that for up to a second. */
+void topic_introduce(rd_kafka_t *rk, const char *name);
+
+/* The rest block for up to a few seconds: run them through kafka_offload(). */
+
+/* Fails with ERROR_UNAVAILABLE if it is worth trying again, and otherwise with ERROR_SYSTEM. */
+bool topic_find(rd_kafka_t *rk, const char *name, struct error *err);
+
+/* Makes the topic unless it is there, and waits until it can be used. Fails likewise. */
 bool topic_ensure(rd_kafka_t *rk, const char *name, int partitions, struct error *err);
 
 /* Does its best. */
