@@ -30,6 +30,7 @@ def test_each_call_is_sent_once(bench, worker, tmp_path, calls, concurrency):
     assert latencies == sorted(latencies) and latencies[0] > 0
 
 
+@pytest.mark.every_broker
 def test_calls_overlap(bench, worker, tmp_path):
     worker(LOCAL)
     meet = f"echo >>{tmp_path}/marks; until [ $(wc -l <{tmp_path}/marks) = 3 ]; do sleep 0.01; done"
@@ -87,6 +88,7 @@ def test_repeated_and_stray_replies_are_not_counted(bench, redis):
     assert done.result().returncode == 0, done.result().stderr
 
 
+@pytest.mark.every_broker
 def test_no_worker(bench):
     done = bench("--patience-seconds=1")
     assert (done.returncode, done.stdout) == (1, "")

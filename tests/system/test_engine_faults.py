@@ -20,6 +20,7 @@ def one_attempt(**options):
     return {"policy": {"rules": {"*": {"name": "docker", "max_attempts": 1, "options": options}}}}
 
 
+@pytest.mark.every_broker
 def test_work_waits_for_an_engine_that_is_absent_at_start_up(own_engine, worker, client):
     own_engine.stop()
     w = worker(one_attempt(), wait=False)
@@ -66,6 +67,7 @@ def test_a_call_cut_off_by_a_stopping_engine_blames_the_engine(own_engine, worke
     assert w.stop() == 0
 
 
+@pytest.mark.every_broker
 def test_a_reset_connection_costs_the_container_and_not_the_job(worker, client, engine, proxy):
     link = proxy(engine)
     worker(

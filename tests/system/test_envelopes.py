@@ -1,5 +1,7 @@
 """Requests that are wrong get a result that says why, and the next one runs."""
 
+import pytest
+
 from harness import shell
 
 LOCAL = {"policy": {"rules": {"*": "local"}}, "max_envelope_bytes": 1_000_000}
@@ -45,6 +47,7 @@ REFUSALS = [
 ]
 
 
+@pytest.mark.every_broker
 def test_each_refusal_names_its_cause(worker, client):
     worker(LOCAL)
     for envelope, kind, cause in REFUSALS:
@@ -55,6 +58,7 @@ def test_each_refusal_names_its_cause(worker, client):
         assert client.shell("echo next").stdout == "next\n"
 
 
+@pytest.mark.every_broker
 def test_what_is_harmless_is_accepted(worker, client):
     worker(LOCAL)
     assert client.call(b'\xef\xbb\xbf\r\n{"tool": "ping"}\r\n')["success"]
@@ -64,3 +68,11 @@ def test_what_is_harmless_is_accepted(worker, client):
     assert client.call({"tool": "ping", "expires_at": "2999-01-01T00:00:00Z", "timeout_seconds": 1e300})[
         "success"
     ]
+
+
+@pytest.mark.every_broker
+def test_a_request_and_a_result_can_be_near_the_default_limits(worker, client):
+    worker({"policy": LOCAL["policy"]})
+    arguments = {"text": "x" * (15 << 20)}
+    assert client.call({"tool": "ping", "arguments": arguments})["result"] == arguments
+    assert client.call({"tool": "ping", "padding": "x" * (16 << 20)}).kind == "too_large"

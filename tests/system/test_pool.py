@@ -3,6 +3,8 @@
 import datetime
 import os
 
+import pytest
+
 from harness import BUSYBOX_IMAGE, shell, wait_for
 
 
@@ -133,6 +135,7 @@ def test_a_busy_tenant_gives_way_to_one_with_no_container(worker, client):
     assert not client.replies(backlog[-1])
 
 
+@pytest.mark.every_broker
 def test_a_full_rule_does_not_hold_up_the_others(worker, client, tmp_path):
     options, command = gated(tmp_path / "gate")
     for limit in ({"concurrency": 1, "options": options}, {"options": options | {"max_containers": 1}}):
@@ -208,6 +211,7 @@ def test_a_rule_with_no_image_fails_its_backlog_and_lets_others_by(worker, clien
     assert {result.kind for result in client.results(doomed)} == {"image"}
 
 
+@pytest.mark.every_broker
 def test_a_waiting_job_is_answered_when_it_expires(worker, client):
     worker({"drain_seconds": 0, "policy": {"rules": {"*": {"name": "local", "concurrency": 1}}}})
     client.send_shell("sleep 100")

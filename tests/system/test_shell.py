@@ -29,6 +29,7 @@ def encoded(data):
     return base64.b64encode(data).decode()
 
 
+@pytest.mark.every_broker
 def test_a_result_has_its_fixed_form(worker, client):
     w = worker()
     result = client.call(shell("echo hi"), job_id="j1")
@@ -154,6 +155,7 @@ def test_a_timeout_keeps_the_output_so_far(start, client):
     assert client.shell("echo next").stdout == "next\n"
 
 
+@pytest.mark.every_broker
 def test_ping_returns_its_arguments_byte_for_byte(start, client):
     start()
     arguments = rb'{"n": 1152921504606846977, "f":1.0, "s": "a\u0000b", "x": [NaN, -Infinity, "\ud800"]}'

@@ -138,6 +138,7 @@ def test_in_this_process(batch):
     check_ids_and_payloads(batch)
 
 
+@pytest.mark.every_broker
 def test_through_a_queue(queued, worker):
     worker(LOCAL)
     check_ids_and_payloads(queued)
