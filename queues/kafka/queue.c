@@ -254,8 +254,11 @@ static bool open_handles(struct kafka_queue *queue, struct error *err)
         {"session.timeout.ms", "30000"},
         {"heartbeat.interval.ms", "500"},
         {"max.poll.interval.ms", poll_ms},
+
+        /* Once either is reached, fetching rests for up to a second, so they must hold a second's work. */
         {"queued.min.messages", "20000"},
-        {"queued.max.messages.kbytes", "8192"},
+        {"queued.max.messages.kbytes", "32768"},
+
         {"topic.metadata.refresh.interval.ms", "30000"},
         {0},
     };
