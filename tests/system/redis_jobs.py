@@ -1,45 +1,7 @@
-"""What the Redis tests share. Most use the `local` executor, so that a job can wait for the test."""
-
-from pathlib import Path
-
-from harness import wait_for
+"""What the Redis tests share."""
 
 REQUESTS = "toolq:requests"
 REPLIES = "toolq:replies"
-PING = {"tool": "ping"}
-
-
-def local(max_attempts=3, at_once=None, **settings):
-    """A config that runs everything as a child of the worker. Jobs beyond `at_once` are taken, and wait."""
-    rule = {"name": "local", "max_attempts": max_attempts} | ({"concurrency": at_once} if at_once else {})
-    return {"policy": {"rules": {"*": rule}}} | settings
-
-
-class GatedJob:
-    """A job that notes each of its runs, and ends when the test says so."""
-
-    def __init__(self, client, directory, name="job", **fields):
-        self.runs_file = directory / f"{name}.runs"
-        self.gate = directory / f"{name}.gate"
-        self.runs_file.touch()
-        command = f"echo $$ >> {self.runs_file}; until [ -e {self.gate} ]; do sleep 0.02; done; echo {name}"
-        self.id = client.send({"tool": "shell", "arguments": {"command": command}}, **fields)
-
-    @property
-    def runs(self):
-        """The process id of each run so far."""
-        return [int(line) for line in self.runs_file.read_text().split()]
-
-    def wait_run(self, number=1):
-        wait_for(lambda: len(self.runs) >= number, what=f"run {number}")
-        return self.runs[number - 1]
-
-    def finish(self):
-        self.gate.touch()
-
-
-def is_alive(pid):
-    return Path(f"/proc/{pid}").exists()
 
 
 def runs_begun(client):

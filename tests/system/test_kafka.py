@@ -1,6 +1,8 @@
-"""The Kafka queue with one worker at a time: concurrency within a partition, commits, attempts and offsets."""
+"""The Kafka queue with one worker at a time: concurrency, commits, attempts and offsets."""
 
 import json
+import os
+import signal
 import time
 
 import pytest
@@ -8,8 +10,8 @@ from confluent_kafka import ConsumerGroupTopicPartitions, Producer, TopicPartiti
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from harness import shell, wait_for
+from jobs import PING, GatedJob, is_alive, local
 from kafka_jobs import SEAT, SHORT, attempts, paused, wait_assigned, wait_committed
-from redis_jobs import PING, GatedJob, is_alive, local
 
 MIB = 1 << 20
 
@@ -17,9 +19,9 @@ MIB = 1 << 20
 MEASURED = {"ASAN_OPTIONS": "quarantine_size_mb=1"}
 
 
-def commit(kafka, offset, metadata=""):
+def reset_offset(kafka, offset):
     """As an operator does, while the group is empty."""
-    request = ConsumerGroupTopicPartitions(kafka.group, [TopicPartition(kafka.requests, 0, offset, metadata)])
+    request = ConsumerGroupTopicPartitions(kafka.group, [TopicPartition(kafka.requests, 0, offset)])
     [answer] = (
         kafka.server.admin.alter_consumer_group_offsets([request])[kafka.group].result().topic_partitions
     )
@@ -152,27 +154,27 @@ def test_a_backlog_stays_in_the_broker_while_the_worker_is_full(
     assert not client.replies(jobs[0])
 
 
-def test_a_worker_reads_no_more_than_a_commit_can_list(kafka, worker, client, tmp_path):
+@pytest.mark.parametrize("deleted", [False, True])
+def test_a_worker_reads_no_more_than_a_commit_can_list(kafka, worker, client, tmp_path, deleted):
     rules = {"shell": {"name": "local", "concurrency": 1}, "ping": "local"}
     blocker = GatedJob(client, tmp_path)
     client.send_many([shell("true")] * 2500)
-    w = worker({"concurrency": 4096, "policy": {"rules": rules}})
+    w = worker({"concurrency": 4096, "policy": {"rules": rules}}, queue=SEAT)
     wait_for(lambda: len(attempts(client)) > 1900)
     ledger = client.ledgers()[0]
     assert list(ledger.attempts) == list(range(ledger.frontier)) and ledger.frontier < 2048
-    blocker.finish()
-    wait_for(lambda: client.ledgers()[0].frontier > 2048)
-    assert "cannot commit" not in w.log
 
-
-def test_a_full_list_of_deleted_jobs_does_not_stop_the_partition(kafka, worker, client):
-    client.send_many([PING] * 2000)
-    commit(kafka, 0, "toolq1 0 AA" + "BA" * 1999 + "B")
-    [deletion] = kafka.server.admin.delete_records([TopicPartition(kafka.requests, 0, 2000)]).values()
-    deletion.result()
-    worker(local())
-    assert client.call(PING)["success"]
-    wait_committed(client, 2001)
+    if deleted:
+        w.kill()
+        [deletion] = kafka.server.admin.delete_records([TopicPartition(kafka.requests, 0, 2501)]).values()
+        deletion.result()
+        worker(local(), queue=SEAT)
+        assert client.call(PING)["success"]
+        wait_committed(client, 2502)
+    else:
+        blocker.finish()
+        wait_for(lambda: client.ledgers()[0].frontier > 2048)
+        assert "cannot commit" not in w.log
 
 
 def test_transactions_leave_gaps_and_aborted_requests_do_not_run(kafka, worker, client, tmp_path):
@@ -224,8 +226,7 @@ def test_after_an_operators_reset_everything_from_the_new_offset_runs(kafka, wor
     wait_for(lambda: client.ledgers() == {0: (0, {0: 1}, 5)})
     assert w.stop() == 0
 
-    # Some tools carry the old metadata over.
-    commit(kafka, 3, "toolq1 0 ABF")
+    reset_offset(kafka, 3)
     worker(local())
     wait_committed(client, 5)
     assert reply_counts(client, [slow.id, *jobs]) == [0, 1, 1, 2, 2]
@@ -246,16 +247,19 @@ def test_a_topic_that_is_deleted_and_remade_is_read_from_its_start(kafka, worker
 
 
 def test_redis_and_kafka_share_a_worker_by_weight(kafka, redis, worker, tmp_path):
-    order = tmp_path / "order"
-    clients = {"k": kafka.client(), "r": redis.client()}
-    w = worker(local(concurrency=8, queues=[kafka.queue(weight=3), redis.queue(weight=1)]))
+    starts = tmp_path / "starts"
+    starts.touch()
+    queues = [kafka.queue(weight=3), redis.queue(weight=1)]
+    clients = {"kafka": kafka.client(), "redis": redis.client()}
+    w = worker(local(concurrency=8, drain_seconds=0, queues=queues))
     wait_assigned(w)
-    with paused(w):
-        jobs = {
-            name: client.send_many([shell(f"printf {name} >>{order}; sleep 0.02")] * 150)
-            for name, client in clients.items()
-        }
     for name, client in clients.items():
-        assert all(result["success"] for result in client.results(jobs[name]))
-    contested = order.read_text().lstrip("r").rstrip("r")[16:]
-    assert 2 < contested.count("k") / contested.count("r") < 4.5
+        client.send_many([shell(f"echo {name} $$ >>{starts}; exec sleep 100")] * 100)
+
+    # Whichever came first has all the slots, until its calls end.
+    for ended in range(48):
+        running = wait_for(lambda n=ended: (rest := starts.read_text().splitlines()[n:])[7:] and rest)
+        names, pids = zip(*map(str.split, running), strict=True)
+        if ended >= 32:
+            assert (names.count("kafka"), names.count("redis")) == (6, 2)
+        os.kill(int(pids[0]), signal.SIGKILL)

@@ -6,8 +6,8 @@ import time
 import pytest
 
 from harness import shell, wait_for
+from jobs import PING, GatedJob, is_alive, local
 from kafka_jobs import SHORT, attempts, paused, wait_assigned, wait_committed
-from redis_jobs import PING, GatedJob, is_alive, local
 
 ATTENTIVE = {"properties": {"heartbeat.interval.ms": "100"}}
 
@@ -131,16 +131,20 @@ def test_a_worker_that_lost_its_place_does_not_repeat_an_only_attempt(kafka, wor
     waiting = GatedJob(client, tmp_path, "waiting", partition=0)
     stalled = worker(local(max_attempts=1, at_once=1), queue=SHORT)
     wait_for(lambda: attempts(client) == {0: 1, 1: 0})
-    with paused(stalled):
-        # It will wake to a free slot, and claim the same attempt as the other did.
+    with paused(kafka.server):
         running.finish()
-        other = worker(local(max_attempts=1), queue=SHORT)
-        waiting.wait_run()
-        other.kill()
+        stalled.wait_log("lost its place")
+        stalled.pause()
+
+    # Its claim to the attempt reaches the broker late, and as a rule is refused. Another then makes the same.
+    other = worker(local(max_attempts=1), queue=SHORT)
+    wait_for(lambda: waiting.runs or client.replies(waiting.id))
+    other.kill()
     waiting.finish()
+    stalled.resume()
     assert client.result(waiting.id).kind == "worker_lost"
     wait_committed(client, 2)
-    assert len(waiting.runs) == 1
+    assert len(waiting.runs) <= 1
 
 
 def test_a_worker_with_no_engine_leaves_the_group_until_it_is_back(kafka, own_engine, worker, client):

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from harness import Result, wait_for
-from redis_jobs import PING, REPLIES, REQUESTS, GatedJob, consumers, local
+from jobs import PING, GatedJob, local
+from redis_jobs import REPLIES, REQUESTS, consumers
 
 
 def test_the_job_id_is_the_field_then_the_envelopes_then_the_entrys(worker, client, redis):

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import wait_for
-from redis_jobs import PING, REPLIES, REQUESTS, local
+from jobs import PING, local
+from redis_jobs import REPLIES, REQUESTS
 
 
 @pytest.fixture

@@ -7,7 +7,8 @@ import pytest
 from redis import Redis
 
 from harness import ROOT, RedisClient, RedisServer, free_port, wait_for
-from redis_jobs import PING, REPLIES, REQUESTS, GatedJob, is_alive, local, redis_ms, runs_begun
+from jobs import PING, GatedJob, is_alive, local
+from redis_jobs import REPLIES, REQUESTS, redis_ms, runs_begun
 
 PASSWORD = "s3cret-word"
 

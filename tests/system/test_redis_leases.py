@@ -4,7 +4,8 @@ import json
 import signal
 
 from harness import shell, wait_for
-from redis_jobs import PING, REPLIES, REQUESTS, GatedJob, consumers, is_alive, local, runs_begun
+from jobs import PING, GatedJob, is_alive, local
+from redis_jobs import REPLIES, REQUESTS, consumers, runs_begun
 
 SHORT = {"lease_seconds": 1}
 ENDLESS = {"lease_seconds": 3600}
