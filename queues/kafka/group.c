@@ -24,6 +24,7 @@ struct loading {
 static void drop_partition(struct kafka_queue *queue, struct partition *partition)
 {
     partition_forget(partition);
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it cannot follow uthash's links
     HASH_DEL(queue->partitions, partition);
     free(partition);
 }

@@ -132,7 +132,7 @@ static inline bool group_is_revoking(const struct kafka_queue *queue)
 }
 
 /* queue.c */
-void kafka_queue_changed(void *queue);
+void kafka_queue_changed(void *context);
 
 /* hold.c */
 struct hold *hold_new(struct kafka_queue *queue, const rd_kafka_message_t *message,
@@ -144,7 +144,7 @@ void holds_move(struct kafka_queue *queue, enum hold_state from, enum hold_state
 void hold_release(struct hold *hold);
 
 /* The job is no longer ours. A reply that it already has is still published. */
-void hold_disown(void *hold);
+void hold_disown(void *holder);
 
 /* Whether any job is begun, and its reply not yet stored. */
 bool holds_are_busy(const struct kafka_queue *queue);
@@ -169,7 +169,7 @@ void kafka_take_reset(struct kafka_queue *queue);
 void outbox_settle(struct delivery *delivery, const struct reply *reply);
 void outbox_flush(struct kafka_queue *queue);
 void outbox_report(struct kafka_queue *queue, rd_kafka_event_t *event);
-void outbox_hurry(void *queue);
+void outbox_hurry(void *context);
 void outbox_retry(void *queue);
 
 /* Whether a fatal error of the producer is one that a new producer would not have. */
@@ -181,7 +181,7 @@ void outbox_restart(struct kafka_queue *queue);
 
 /* offsets.c */
 void offsets_note(struct kafka_queue *queue, struct partition *partition);
-void offsets_hurry(void *queue);
+void offsets_hurry(void *context);
 void offsets_commit(struct kafka_queue *queue);
 void offsets_answered(struct kafka_queue *queue, rd_kafka_event_t *event);
 
