@@ -92,22 +92,6 @@ static void on_unsent(struct kafka_client *client, struct slice job_id, rd_kafka
     on_failed(client, &err);
 }
 
-static void on_event(void *context, rd_kafka_event_t *event)
-{
-    struct kafka_client *client = context;
-    bool is_report = rd_kafka_event_type(event) == RD_KAFKA_EVENT_DR;
-    size_t count = rd_kafka_event_message_count(event);
-
-    for (const rd_kafka_message_t *message;
-         !client->closing && (message = rd_kafka_event_message_next(event));) {
-        if (is_report && message->err)
-            on_unsent(client, kafka_header(message, "job_id"), message->err, count);
-        else if (!is_report && !message->err)
-            client->client.events->reply(client->client.context, kafka_header(message, "job_id"),
-                                         (struct slice){message->payload, message->len});
-    }
-}
-
 static void send_request(struct client *base, struct slice job_id, struct slice envelope)
 {
     struct kafka_client *client = CONTAINER_OF(base, struct kafka_client, client);
@@ -126,6 +110,30 @@ static void send_request(struct client *base, struct slice job_id, struct slice 
 
     if (code)
         on_unsent(client, job_id, code, 1);
+}
+
+static void on_report(struct kafka_client *client, const rd_kafka_message_t *report, size_t batch_count)
+{
+    if (report->err)
+        on_unsent(client, kafka_header(report, "job_id"), report->err, batch_count);
+    else if (!kafka_is_stored(report))
+        send_request(&client->client, kafka_header(report, "job_id"),
+                     (struct slice){report->payload, report->len});
+}
+
+static void on_event(void *context, rd_kafka_event_t *event)
+{
+    struct kafka_client *client = context;
+    size_t count = rd_kafka_event_message_count(event);
+
+    for (const rd_kafka_message_t *message;
+         !client->closing && (message = rd_kafka_event_message_next(event));) {
+        if (rd_kafka_event_type(event) == RD_KAFKA_EVENT_DR)
+            on_report(client, message, count);
+        else if (!message->err)
+            client->client.events->reply(client->client.context, kafka_header(message, "job_id"),
+                                         (struct slice){message->payload, message->len});
+    }
 }
 
 static void on_handle_closed(void *context)
@@ -236,11 +244,7 @@ static void on_topics_made(void *argument)
 static bool open_handles(struct kafka_client *client, struct error *err)
 {
     static const struct kafka_events events = {.event = on_event, .failed = on_failed};
-    static const struct kafka_setting producing[] = {
-        {"message.timeout.ms", "60000"},
-        {"delivery.report.only.error", "true"},
-        {0},
-    };
+    static const struct kafka_setting producing[] = {{"message.timeout.ms", "60000"}, {0}};
     static const struct kafka_setting consuming[] = {{0}};
 
     client->producer =

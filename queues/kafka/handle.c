@@ -238,6 +238,11 @@ struct slice kafka_header(const rd_kafka_message_t *message, const char *name)
     return (struct slice){value, size};
 }
 
+bool kafka_is_stored(const rd_kafka_message_t *report)
+{
+    return report->offset != RD_KAFKA_OFFSET_INVALID;
+}
+
 bool kafka_is_too_large(rd_kafka_resp_err_t code)
 {
     return code == RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE || code == RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE;

@@ -60,6 +60,11 @@ void kafka_complain(struct kafka *kafka, const char *format, ...) PRINTF_LIKE(2)
 /* The value of a message's last header of that name, or nothing. */
 struct slice kafka_header(const rd_kafka_message_t *message, const char *name);
 
+/* Whether a report with no error is the broker's word. librdkafka also takes a message for stored when a
+ * later one is, but a partition that is new to the producer accepts any sequence number, so it may well be
+ * lost. */
+bool kafka_is_stored(const rd_kafka_message_t *report);
+
 bool kafka_is_too_large(rd_kafka_resp_err_t code);
 
 /* Drops what is unsent. No event follows, and `closed` is called once the handle is gone. The owner must have

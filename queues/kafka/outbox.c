@@ -244,8 +244,10 @@ void outbox_report(struct kafka_queue *queue, rd_kafka_event_t *event)
     for (const rd_kafka_message_t *message; (message = rd_kafka_event_message_next(event));) {
         if (message->err)
             on_refused(queue, message->_private, message->err, batch_count);
-        else
+        else if (kafka_is_stored(message))
             on_stored(queue, message->_private);
+        else
+            send_again(queue, message->_private);
     }
 }
 

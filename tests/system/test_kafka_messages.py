@@ -231,11 +231,26 @@ def mock():
 def test_a_reply_outlasts_produce_errors(mock, toolq, tmp_path):
     with toolq.serve(LOCAL | {"queues": [{"url": mock.url}]}) as w:
         errors = ["NOT_ENOUGH_REPLICAS", "UNKNOWN", "INVALID_RECORD", "OUT_OF_ORDER_SEQUENCE_NUMBER"]
-        for error in errors:
+        for count, error in enumerate(errors, 1):
             command = f"until [ -e {tmp_path}/{error} ]; do sleep 0.01; done; echo {error} >>{tmp_path}/runs"
             mock.send("toolq.requests", json.dumps(shell(command, job_id=error)))
             mock.fail_produce(error)
             (tmp_path / error).touch()
-            mock.wait_key("toolq.replies", error)
+            assert mock.wait_keys("toolq.replies", count) == errors[:count]
         assert (tmp_path / "runs").read_text().split() == errors
         assert "will keep trying" in w.log and w.log.count("a new producer") == 1
+
+
+def test_a_refused_batch_is_sent_again_though_the_next_was_stored(mock, toolq, tmp_path):
+    """A partition that knows nothing of a producer yet lets its second batch overtake its first."""
+    config = LOCAL | {"queues": [{"url": mock.url, "properties": {"batch.num.messages": 1}}]}
+    held = shell(f"echo >>{tmp_path}/begun; until [ -e {tmp_path}/go ]; do sleep 0.01; done")
+    (tmp_path / "begun").touch()
+    for job in "ab":
+        mock.send("toolq.requests", json.dumps(held | {"job_id": job}))
+    with toolq.serve(config):
+        wait_for(lambda: len((tmp_path / "begun").read_text()) == 2)
+        mock.set_latency(200)
+        mock.fail_produce("NOT_LEADER_FOR_PARTITION")
+        (tmp_path / "go").touch()
+        assert sorted(mock.wait_keys("toolq.replies", 2)) == ["a", "b"]

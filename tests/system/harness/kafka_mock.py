@@ -5,7 +5,7 @@ from ctypes import c_char_p, c_int, c_size_t, c_void_p
 
 from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
 
-from .process import PATIENCE, wait_for
+from .process import PATIENCE
 
 PRODUCE_REQUEST = 0
 
@@ -37,12 +37,18 @@ class MockKafka:
         code = ctypes.byref(c_int(getattr(KafkaError, name)))
         self.library.rd_kafka_mock_push_request_errors_array(self.cluster, PRODUCE_REQUEST, c_size_t(1), code)
 
+    def set_latency(self, milliseconds):
+        self.library.rd_kafka_mock_broker_set_rtt(self.cluster, 1, milliseconds)
+
     def send(self, topic, value):
         producer = Producer(self.settings)
         producer.produce(topic, value)
         assert producer.flush(PATIENCE) == 0
 
-    def wait_key(self, topic, key):
+    def wait_keys(self, topic, count):
+        """Returns the keys of the topic's first messages."""
         with Consumer(self.settings | {"group.id": "tests", "fetch.wait.max.ms": 20}) as consumer:
             consumer.assign([TopicPartition(topic, 0, 0)])
-            wait_for(lambda: key.encode() in (m.key() for m in consumer.consume(1, 0.1)), what=key)
+            messages = consumer.consume(count, PATIENCE)
+        assert len(messages) == count, f"{topic} has {len(messages)} messages, not {count}"
+        return [message.key().decode() for message in messages]
