@@ -30,7 +30,7 @@ def sustained(lab: Lab) -> Iterator[Row]:
     timings = lab.in_turns(
         engine=lambda: fastest(lifecycle(CORES), lifecycle(4 * CORES)),
         toolq=partial(
-            lab.shell, calls=80, warmup=20, at_once=4 * CORES, mode="ephemeral", nano_cpus=NO_QUOTA
+            lab.shell, calls=100, warmup=30, at_once=4 * CORES, mode="ephemeral", nano_cpus=NO_QUOTA
         ),
     )
     toolq, engine = timings["toolq"].rate, timings["engine"].rate

@@ -339,3 +339,37 @@ def test_the_sweep_takes_only_what_a_dead_worker_never_started(lean, engine):
     finally:
         for container in (abandoned, running, foreign):
             engine.remove(container)
+
+
+def mounts_the_guest(result):
+    return result.stdout.endswith("mounted\n")
+
+
+PROBE = "getent hosts localhost sandbox | wc -l; touch /.toolq/x /etc/hosts 2>&1 | wc -l; "
+PROBE += "if grep -q ' /.toolq ro' /proc/mounts; then echo mounted; fi"
+
+
+def test_a_run_of_ephemeral_calls_borrows_the_guest_and_leaves_nothing(worker, client, engine):
+    volumes = engine.volumes()
+    w = worker(options={"mode": "ephemeral", "spares": 0})
+    results = []
+    while not any(map(mounts_the_guest, results)):
+        assert len(results) < 100
+        results += client.results(client.send_many([shell(PROBE)] * 10))
+    assert {result.stdout.removesuffix("mounted\n") for result in results} == {"2\n2\n"}
+    wait_for(lambda: not w.containers() and engine.volumes() == volumes)
+
+
+def test_losing_the_lender_loses_no_call(worker, client, engine):
+    volumes = engine.volumes()
+    w = worker(options={"mode": "ephemeral", "spares": 0})
+    jobs = client.send_many([shell(PROBE)] * 30)
+
+    def lender():
+        running = [c for c in w.containers() if c["State"] == "running"]
+        return next((c["Id"] for c in running if any(m["Type"] == "volume" for m in c["Mounts"])), None)
+
+    engine.kill(wait_for(lender))
+    assert all(result.stdout.startswith("2\n2\n") for result in client.results(jobs))
+    assert w.stop() == 0
+    wait_for(lambda: not w.containers() and engine.volumes() == volumes)

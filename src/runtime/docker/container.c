@@ -277,6 +277,26 @@ void docker_container_destroy(struct container *base)
     }
 }
 
+void docker_container_discard(struct container *base)
+{
+    struct docker_container *container = CONTAINER_OF(base, struct docker_container, base);
+
+    stop_waiting(container);
+    if (container->may_exist)
+        removal_start(&container->docker->removals, container->name, container->phase == PHASE_RUNNING, NULL);
+    release(container);
+}
+
+bool docker_containers_need_depot(const struct docker *docker)
+{
+    const struct docker_container *container;
+
+    DL_FOREACH(docker->containers, container)
+        if (container->uses_depot && container->phase < PHASE_RUNNING)
+            return true;
+    return false;
+}
+
 void docker_containers_lose_engine(struct docker *docker)
 {
     struct docker_container *container;

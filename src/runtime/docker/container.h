@@ -32,6 +32,7 @@ struct docker_container {
     char name[24]; /* ours, so that it can be removed even if the answer to its creation is lost */
     bool may_exist;
     bool has_fetched;
+    bool uses_depot;
     bool leaves_work_to_image;
     struct image_wait image;
     struct http_exchange *request;

@@ -129,6 +129,25 @@ static void put_mounts(struct buf *out, const struct spec *spec, const struct mo
     close_object(out);
 }
 
+static void put_read_only_bind(struct buf *out, const char *source, const char *target)
+{
+    json_comma(out);
+    buf_append_text(out, "{\"Type\":\"bind\",\"ReadOnly\":true");
+    json_put_text(out, "Source", source);
+    json_put_text(out, "Target", target);
+    close_object(out);
+}
+
+static void put_depot(struct buf *out, const char *directory)
+{
+    AUTO_FREE char *hosts = mem_format("%s/" UPLOAD_HOSTS, directory);
+
+    json_put_raw(out, "Mounts", SLICE("["));
+    put_read_only_bind(out, directory, UPLOAD_DIRECTORY);
+    put_read_only_bind(out, hosts, "/etc/" UPLOAD_HOSTS);
+    buf_append_byte(out, ']');
+}
+
 static bool is_isolated(const struct spec *spec)
 {
     return strcmp(spec->network_mode, "none") == 0;
@@ -184,6 +203,8 @@ static void put_host_config(struct buf *out, const struct create_request *reques
         put_gpus(out, &spec->gpus);
     put_limits(out, request);
     put_mounts(out, spec, mounts);
+    if (request->depot)
+        put_depot(out, request->depot);
     put_network(out, spec);
     close_object(out);
 }

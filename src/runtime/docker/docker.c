@@ -28,6 +28,7 @@ static void close_runtime(struct runtime *runtime)
     struct docker *docker = CONTAINER_OF(runtime, struct docker, runtime);
 
     loop_cancel(docker->loop, &docker->announce);
+    depot_free(docker->depot);
     sweep_free(docker->sweep);
     removals_clear(&docker->removals);
     images_clear(&docker->images);
@@ -61,5 +62,6 @@ struct runtime *docker_runtime_open(struct net *net, const char *host, const cha
         return NULL;
     }
     docker->sweep = sweep_new(&docker->engine, docker_has_container, docker);
+    docker->depot = depot_new(docker);
     return &docker->runtime;
 }

@@ -1,6 +1,7 @@
 /* The Docker runtime: what its parts share. Private to this folder. */
 #pragma once
 
+#include "runtime/docker/depot.h"
 #include "runtime/docker/engine.h"
 #include "runtime/docker/image.h"
 #include "runtime/docker/removal.h"
@@ -15,6 +16,7 @@ struct docker {
     struct uploads uploads;
     struct removals removals;
     struct sweep *sweep;
+    struct depot *depot;
     struct docker_container *containers;
     struct strlist warnings; /* the engine's, that have been logged */
     struct deferred announce;
@@ -25,6 +27,11 @@ struct container *docker_container_start(struct runtime *runtime, const struct s
                                          const struct container_events *events, void *context);
 void docker_container_write(struct container *base, struct slice bytes);
 void docker_container_destroy(struct container *base);
+
+/* Destroys a container without waiting, and with no event. */
+void docker_container_discard(struct container *base);
+
+bool docker_containers_need_depot(const struct docker *docker);
 
 /* Fails the containers that were waiting for the engine. Those that are running carry on while they can. */
 void docker_containers_lose_engine(struct docker *docker);

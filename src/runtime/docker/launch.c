@@ -22,6 +22,8 @@ static bool succeeded(struct docker_container *container, const struct http_resp
 
     if (http_is_success(response->status))
         return true;
+    if (container->uses_depot)
+        depot_distrust(container->docker->depot);
     engine_refusal(response, ERROR_SANDBOX, &err);
     if (strstr(err.message, "invalid reference format"))
         err.kind = ERROR_IMAGE;
@@ -75,6 +77,8 @@ static void prepare(struct docker_container *container)
     }
     container->phase = PHASE_PREPARING;
     container_attach(container);
+    if (container->uses_depot)
+        return;
     container_ask(
         container,
         (struct http_request){.method = "PUT", .path = path, .headers = headers, .body = buf_slice(archive)},
@@ -194,6 +198,7 @@ static void create(struct docker_container *container)
         .rule = container->rule,
         .cores = docker->runtime.cores,
         .image_has_work = image_survey(&docker->images, container->spec)->has_work,
+        .depot = depot_directory(docker->depot, container->spec, container->rule),
     };
 
     choose_name(container);
@@ -203,6 +208,7 @@ static void create(struct docker_container *container)
 
     create_write_body(&body, &request);
     container->may_exist = true;
+    container->uses_depot = request.depot;
     container->leaves_work_to_image = request.image_has_work;
     container_ask(
         container,

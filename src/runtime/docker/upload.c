@@ -69,11 +69,13 @@ static bool add_files(struct archive *archive, enum upload_kind kind)
     const struct file top = {"", AE_IFDIR | 0555, GUEST_OWNER, SLICE("")};
     const struct file bin = {"bin", AE_IFDIR | 0555, GUEST_OWNER, SLICE("")};
     const struct file guest = {UPLOAD_GUEST, AE_IFREG | 0555, GUEST_OWNER, guest_binary()};
-    const struct file hosts = {"hosts", AE_IFREG | 0644, 0, SLICE(HOSTS)};
+    const struct file hosts = {UPLOAD_HOSTS, AE_IFREG | 0644, kind == UPLOAD_TO_VOLUME ? GUEST_OWNER : 0,
+                               SLICE(HOSTS)};
 
     return add_file(archive, directory, top) && add_file(archive, directory, bin) &&
            add_file(archive, directory, guest) &&
-           (kind != UPLOAD_WITH_HOSTS || add_file(archive, "/etc", hosts));
+           (kind == UPLOAD_TO_ROOT ||
+            add_file(archive, kind == UPLOAD_TO_VOLUME ? directory : "/etc", hosts));
 }
 
 static la_ssize_t collect(struct archive *archive UNUSED, void *out, const void *bytes, size_t size)

@@ -6,6 +6,7 @@
 #include "config/spec.h"
 
 #define UPLOAD_DIRECTORY "/.toolq"
+#define UPLOAD_HOSTS "hosts"
 #define UPLOAD_GUEST "bin/toolq-guest"
 
 /* The name and address by which a container with no network knows itself. */
