@@ -109,6 +109,7 @@ struct kafka_queue {
     struct timer *retry;
 
     /* offsets.c */
+    size_t unrecorded_jobs; /* finished since the last commit was made */
     bool committing;
     bool commit_due;
     bool commit_failed; /* the last one did */
@@ -181,6 +182,7 @@ void outbox_restart(struct kafka_queue *queue);
 
 /* offsets.c */
 void offsets_note(struct kafka_queue *queue, struct partition *partition);
+void offsets_note_finished(struct kafka_queue *queue, struct partition *partition);
 void offsets_hurry(void *context);
 void offsets_commit(struct kafka_queue *queue);
 void offsets_answered(struct kafka_queue *queue, rd_kafka_event_t *event);

@@ -2,7 +2,10 @@
 #include "queues/kafka/internal.h"
 
 enum {
-    DELAY_MS = 20, /* what finishes within this of a crash runs again */
+    /* A commit waits for this long, or for this many jobs to finish. Those run again after a crash. */
+    DELAY_MS = 100,
+    DELAY_JOBS = 32,
+
     RETRY_MS = 250,
 };
 
@@ -11,6 +14,13 @@ void offsets_note(struct kafka_queue *queue, struct partition *partition)
     partition->changed = true;
     if (!timer_is_set(queue->commit_delay))
         timer_start(queue->commit_delay, DELAY_MS);
+}
+
+void offsets_note_finished(struct kafka_queue *queue, struct partition *partition)
+{
+    offsets_note(queue, partition);
+    if (++queue->unrecorded_jobs == DELAY_JOBS)
+        offsets_hurry(queue);
 }
 
 void offsets_hurry(void *context)
@@ -97,6 +107,7 @@ void offsets_commit(struct kafka_queue *queue)
             add_partition(list, queue->config->requests, partition);
     holds_move(queue, HOLD_AWAITING_COMMIT, HOLD_IN_COMMIT);
     queue->committing = true;
+    queue->unrecorded_jobs = 0;
 
     rd_kafka_resp_err_t code =
         rd_kafka_commit_queue(queue->consumer->rk, list, queue->consumer->inbox, NULL, NULL);

@@ -6,7 +6,7 @@
 #include "wire/result.h"
 
 enum {
-    LINGER_MS = 8,
+    LINGER_MS = 20,
     RETRY_MS = 500,
 
     /* A producer never forgets a topic, and asks after each deleted one every second. */
@@ -231,7 +231,7 @@ static void on_stored(struct kafka_queue *queue, struct hold *hold)
     }
     if (hold->entry) {
         ledger_finish(&hold->partition->ledger, hold->entry);
-        offsets_note(queue, hold->partition);
+        offsets_note_finished(queue, hold->partition);
         hold->entry = NULL;
     }
     hold_release(hold);
