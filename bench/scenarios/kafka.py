@@ -28,11 +28,14 @@ def rate(lab: Lab) -> Iterator[Row]:
         return side.shell(calls=6000, warmup=3000, at_once=AT_ONCE, mode="clean", nano_cpus=NO_QUOTA)
 
     with lab.kafka() as server:
-        round_trips(lab, server)  # for the JIT: a batched load makes too few requests to warm it
-        timings = lab.in_turns(
-            redis=partial(saturate, lab),
-            kafka=lambda: saturate(replace(lab, broker=server.topics(partitions=1))),
-        )
+
+        def through_kafka() -> Timing:
+            return saturate(replace(lab, broker=server.topics(partitions=1)))
+
+        # For the JIT: a batched load makes too few requests to warm it, and single calls miss its paths.
+        round_trips(lab, server)
+        through_kafka()
+        timings = lab.in_turns(redis=partial(saturate, lab), kafka=through_kafka)
     work = "Kafka: `shell`, `clean`, saturated"
     yield Row(work, "/s", timings["kafka"].rate, "Redis", timings["redis"].rate, ratio_at_least=0.8)
 

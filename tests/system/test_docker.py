@@ -346,7 +346,7 @@ def mounts_the_guest(result):
 
 
 PROBE = "getent hosts localhost sandbox | wc -l; touch /.toolq/x /etc/hosts 2>&1 | wc -l; "
-PROBE += "if grep -q ' /.toolq ro' /proc/mounts; then echo mounted; fi"
+PROBE += "if grep -q ' /.toolq [^ ]* ro' /proc/mounts; then echo mounted; fi"
 
 
 def test_a_run_of_ephemeral_calls_borrows_the_guest_and_leaves_nothing(worker, client, engine):
