@@ -6,7 +6,7 @@
 #include "wire/result.h"
 
 enum {
-    LINGER_MS = 20,
+    LINGER_MS = 40,
     RETRY_MS = 500,
 
     /* A producer never forgets a topic, and asks after each deleted one every second. */
@@ -304,7 +304,10 @@ bool outbox_is_out_of_step(const struct kafka_queue *queue)
 
 bool outbox_wants_producer(const struct kafka_queue *queue)
 {
-    bool is_idle = !queue->holds[HOLD_PUBLISHING] && !queue->holds[HOLD_PUBLISHING_ALONE];
+    /* Replies that wait for a repair count too: sent again at once, they would miss its outcome every time.
+     */
+    bool is_idle =
+        !queue->holds[HOLD_PUBLISHING] && !queue->holds[HOLD_PUBLISHING_ALONE] && !queue->holds[HOLD_DELAYED];
 
     return outbox_is_out_of_step(queue) ||
            (is_idle && queue->temporary_topics.count >= MOST_TEMPORARY_TOPICS);

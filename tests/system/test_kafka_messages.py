@@ -83,12 +83,13 @@ def test_reply_to(kafka, worker, client):
 def test_the_producer_does_not_collect_temporary_topics(kafka, worker, client):
     w = worker(LOCAL | {"concurrency": 128})
     payload = json.dumps(ping()).encode()
-    jobs = [str(n) for n in range(100)]
+    jobs = [str(n) for n in range(120)]
     client.publish([(payload, {"job_id": n, "reply_to": f"{kafka.replies}.tmp-{n}"}) for n in jobs])
     client.results(jobs)
     w.wait_log("a new producer")
     assert client.call(ping())["success"]
-    assert len(kafka.server.read(kafka.replies)) == 101
+    assert w.log.count("a new producer") == 1
+    assert len(kafka.server.read(kafka.replies)) == 121
 
 
 def test_dead_letters(kafka, worker):
