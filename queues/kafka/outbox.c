@@ -304,11 +304,12 @@ bool outbox_is_out_of_step(const struct kafka_queue *queue)
 
 bool outbox_wants_producer(const struct kafka_queue *queue)
 {
-    /* Replies that wait for a repair count too: sent again at once, they would miss its outcome every time.
-     */
-    bool is_idle =
-        !queue->holds[HOLD_PUBLISHING] && !queue->holds[HOLD_PUBLISHING_ALONE] && !queue->holds[HOLD_DELAYED];
+    bool is_idle = true;
 
+    /* Every unsent reply counts: a new producer would have to find out afresh what is wrong with its topic.
+     */
+    for (int state = HOLD_DUE; state <= HOLD_DELAYED; state++)
+        is_idle &= !queue->holds[state];
     return outbox_is_out_of_step(queue) ||
            (is_idle && queue->temporary_topics.count >= MOST_TEMPORARY_TOPICS);
 }
