@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "cli/app.h"
 #include "cli/cli.h"
+#include "wire/output.h"
 #include "worker/embedded.h"
 
 #include <stdio.h>
@@ -77,21 +78,12 @@ static bool write_envelope(struct buf *out, const struct request *request, size_
     return true;
 }
 
-static void print_stream(FILE *out, struct slice payload, const char *name, const char *exact_name)
+static void print_stream(FILE *out, struct slice payload, enum output_stream stream)
 {
-    AUTO_BUF struct buf text = {0};
-    AUTO_BUF struct buf exact = {0};
-    struct slice encoded = json_get(payload, exact_name);
-    struct slice string = encoded.size > 0 ? encoded : json_get(payload, name);
+    AUTO_BUF struct buf bytes = {0};
 
-    if (json_type(string) != JSON_STRING)
-        return;
-    json_unquote(&text, string);
-
-    struct slice bytes =
-        buf_slice(encoded.size > 0 && base64_decode(&exact, buf_slice(&text)) ? &exact : &text);
-
-    fwrite(bytes.data, 1, bytes.size, out);
+    output_read(&bytes, payload, stream);
+    fwrite(buf_text(&bytes), 1, bytes.size, out);
     fflush(out);
 }
 
@@ -102,8 +94,8 @@ static void print_payload(struct slice payload, bool of_process)
             printf("%.*s\n", SLICE_ARG(payload));
         return;
     }
-    print_stream(stdout, payload, "stdout", "stdout_base64");
-    print_stream(stderr, payload, "stderr", "stderr_base64");
+    print_stream(stdout, payload, OUTPUT_STDOUT);
+    print_stream(stderr, payload, OUTPUT_STDERR);
     if (json_is_true(json_get(payload, "truncated")))
         fputs("toolq: the middle of the output was dropped; `max_output_bytes` sets how much is kept\n",
               stderr);

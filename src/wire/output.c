@@ -48,6 +48,19 @@ void output_put(struct buf *out, enum output_stream stream, struct slice head, s
     buf_append_byte(out, '"');
 }
 
+void output_read(struct buf *out, struct slice run, enum output_stream stream)
+{
+    AUTO_BUF struct buf text = {0};
+    struct slice encoded = json_get(run, names[stream].exact);
+    struct slice string = encoded.size > 0 ? encoded : json_get(run, names[stream].text);
+
+    if (json_type(string) != JSON_STRING)
+        return;
+    json_unquote(&text, string);
+    if (encoded.size == 0 || !base64_decode(out, buf_slice(&text)))
+        buf_append(out, buf_slice(&text));
+}
+
 /* One try at making a payload fit. */
 struct cutting {
     size_t limit;   /* the bytes that each stream may keep */
@@ -59,16 +72,13 @@ struct cutting {
 static bool put_cut_stream(struct buf *out, struct slice run, enum output_stream stream,
                            struct cutting *cutting)
 {
-    AUTO_BUF struct buf text = {0};
-    AUTO_BUF struct buf exact = {0};
-    struct slice encoded = json_get(run, names[stream].exact);
+    AUTO_BUF struct buf whole = {0};
     size_t limit = cutting->limit;
     size_t start = out->size;
 
-    json_unquote(&text, encoded.size > 0 ? encoded : json_get(run, names[stream].text));
+    output_read(&whole, run, stream);
 
-    struct slice bytes =
-        buf_slice(encoded.size > 0 && base64_decode(&exact, buf_slice(&text)) ? &exact : &text);
+    struct slice bytes = buf_slice(&whole);
 
     if (bytes.size <= limit)
         output_put(out, stream, bytes, SLICE(""));

@@ -12,6 +12,9 @@ enum output_stream {
  * the two, and what is left of a character there is dropped too. */
 void output_put(struct buf *out, enum output_stream stream, struct slice head, struct slice tail);
 
+/* Appends the exact bytes of a stream in one run's result, if it has that stream. */
+void output_read(struct buf *out, struct slice run, enum output_stream stream);
+
 /* Appends `payload`, which is one run's result or a list of `cases`, with the middle of its streams cut out
  * until it takes at most `max_bytes`. Returns false if it takes more with no output at all, which is then
  * what was appended. */
