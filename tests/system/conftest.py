@@ -23,6 +23,7 @@ from harness import (
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "every_broker: runs on Redis, and again on Kafka")
+    config.addinivalue_line("markers", "once: exercises little C, so CI leaves it out of the sanitizer pass")
 
 
 def pytest_generate_tests(metafunc):
