@@ -14,10 +14,12 @@ from harness import (
     Engine,
     Images,
     KafkaServer,
+    Parrot,
     Proxy,
     RedisServer,
     Registry,
     Toolq,
+    parrot_engine,
 )
 
 
@@ -52,6 +54,17 @@ def science_image(engine):
 @pytest.fixture(scope="session")
 def wheels():
     return Path(subprocess.check_output([ROOT / "scripts/image", "wheels"], text=True).strip())
+
+
+@pytest.fixture(scope="session")
+def parrot(tmp_path_factory):
+    return Parrot(tmp_path_factory.mktemp("parrot"))
+
+
+@pytest.fixture(scope="module", name="parrot_engine")
+def engine_with_parrot_image():
+    with parrot_engine() as only:
+        yield only
 
 
 @pytest.fixture
@@ -122,9 +135,8 @@ def toolq(tmp_path):
 @pytest.fixture
 def worker(request, toolq, broker, proxy):
     """Starts workers. Depending on the servers, and on `proxy`, makes the workers stop before those do."""
-    default_engine = request.getfixturevalue(
-        "own_engine" if "own_engine" in request.fixturenames else "engine"
-    )
+    asked = (name for name in ("own_engine", "parrot_engine") if name in request.fixturenames)
+    default_engine = request.getfixturevalue(next(asked, "engine"))
 
     def start(config=None, *, options=None, queue=None, env=None, engine=default_engine, wait=True):
         config = copy.deepcopy(config or {})

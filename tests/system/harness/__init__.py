@@ -4,6 +4,7 @@ from .client import Client, Result, python, shell
 from .engine import BUSYBOX_IMAGE, PYTHON_IMAGE, SCIENCE_IMAGE, Engine, EngineError
 from .images import Images, Registry
 from .kafka_broker import KafkaClient, KafkaServer, KafkaTopics
+from .parrot import PARROT_IMAGE, Parrot, parrot_engine
 from .paths import BINARY, ROOT
 from .process import free_port, wait_for
 from .product import Toolq, Worker
@@ -13,6 +14,7 @@ from .redis_broker import RedisClient, RedisServer
 __all__ = [
     "BINARY",
     "BUSYBOX_IMAGE",
+    "PARROT_IMAGE",
     "PYTHON_IMAGE",
     "ROOT",
     "SCIENCE_IMAGE",
@@ -23,6 +25,7 @@ __all__ = [
     "KafkaClient",
     "KafkaServer",
     "KafkaTopics",
+    "Parrot",
     "Proxy",
     "RedisClient",
     "RedisServer",
@@ -31,6 +34,7 @@ __all__ = [
     "Toolq",
     "Worker",
     "free_port",
+    "parrot_engine",
     "python",
     "shell",
     "wait_for",

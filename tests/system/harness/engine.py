@@ -53,14 +53,25 @@ def claim_directory():
             claim.close()
 
 
+def await_directory(name):
+    """As claim_directory, for the one directory of that name."""
+    directory = CACHE / "engines" / name
+    directory.mkdir(parents=True, exist_ok=True)
+    claim = (directory / "claim").open("w")
+    fcntl.flock(claim, fcntl.LOCK_EX)
+    with (directory / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+    return directory, claim
+
+
 class Engine:
     """As a context manager: a running engine with the test images and no containers."""
 
-    def __init__(self, *options, path=""):
-        """`options` are for dockerd, and `path` goes first on its PATH."""
+    def __init__(self, *options, path="", name=None):
+        """`options` are for dockerd, and `path` goes first on its PATH. Users of one `name` take turns."""
         self.options = options
         self.env = os.environ | {"TOOLQ_ENGINE_PATH": str(path)}
-        self.directory, self.claim = claim_directory()
+        self.directory, self.claim = await_directory(name) if name else claim_directory()
         self.address = str(self.directory / "sock")
         self.host = f"unix://{self.address}"
         self.process = None
