@@ -43,7 +43,9 @@ def test_a_fork_bomb_times_out(mode, client):
 
 
 def test_a_fork_bomb_ends_with_its_main_process(mode, client):
-    assert client.shell(["bash", "-c", "b() { b | b & }; b 2>/dev/null; echo lit"]).stdout == "lit\n"
+    # The main process forks only once, before the bomb is lit, and ends when that has reached the limit.
+    script = "b() { b | b & }; exec 3< <(b 2>&1); read -r complaint <&3; echo $complaint"
+    assert "fork" in client.shell(["bash", "-c", script]).stdout
     assert_recovered(client)
 
 

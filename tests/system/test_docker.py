@@ -12,6 +12,7 @@ MODES = ["warm", "clean", "ephemeral"]
 PING = {"tool": "ping", "arguments": {"n": 1}}
 BUSYBOX = {"bin/busybox": Path("/bin/busybox").read_bytes()}
 MIB = 1 << 20
+ONE_CONTAINER = {"spares": 0, "max_containers": 1}
 
 SURVEY = """
 import json, os, socket
@@ -32,8 +33,11 @@ print(json.dumps({
 
 @pytest.fixture
 def lean(worker):
-    """Starts a worker that keeps no spares, so that its only containers are those that calls asked for."""
-    return lambda **options: worker(options={"spares": 0} | options)
+    """Starts a worker with no spare, and one container at most.
+
+    Without the limit, a call that comes while the last one is being tidied up starts a second container.
+    """
+    return lambda **options: worker(options=ONE_CONTAINER | options)
 
 
 def cgroup(client, v2, v1):
@@ -287,7 +291,7 @@ def test_an_idle_container_removed_by_hand_is_replaced(lean, client, engine):
 
 
 def test_a_container_killed_under_a_call_is_the_sandboxs_fault(worker, client, engine):
-    w = worker({"policy": {"rules": {"*": {"name": "docker", "max_attempts": 1, "options": {"spares": 0}}}}})
+    w = worker({"policy": {"rules": {"*": {"name": "docker", "max_attempts": 1, "options": ONE_CONTAINER}}}})
     container = client.call(PING).metadata["container_id"]
     job = client.send_shell("exec sleep 100")
     wait_for(lambda: "sleep 100" in str(engine.request("GET", f"/containers/{container}/top")))
@@ -321,8 +325,10 @@ def test_kill_9_leaves_nothing(lean, client, engine):
     container = client.call(PING).metadata["container_id"]
     client.send_shell("exec sleep 100")
     wait_for(lambda: "sleep 100" in str(engine.request("GET", f"/containers/{container}/top")))
+    assert [each["Id"] for each in w.containers()] == [container]  # one not yet started is the sweep's
     w.kill()
-    wait_for(lambda: not w.containers() and {volume["Name"] for volume in engine.volumes()} <= volumes)
+    wait_for(lambda: not w.containers())
+    wait_for(lambda: {volume["Name"] for volume in engine.volumes()} <= volumes)
 
 
 def test_the_sweep_takes_only_what_a_dead_worker_never_started(lean, engine):

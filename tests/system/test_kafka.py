@@ -254,12 +254,14 @@ def test_redis_and_kafka_share_a_worker_by_weight(kafka, redis, worker, tmp_path
     w = worker(local(concurrency=8, drain_seconds=0, queues=queues))
     wait_assigned(w)
     for name, client in clients.items():
-        client.send_many([shell(f"echo {name} $$ >>{starts}; exec sleep 100")] * 100)
+        client.send_many([shell(f"echo {name} $$ >>{starts}; exec sleep 100")] * 2000)
+    shares = []
 
-    # Whichever came first has all the slots, until its calls end.
-    for ended in range(48):
-        running = wait_for(lambda n=ended: (rest := starts.read_text().splitlines()[n:])[7:] and rest)
+    def end_the_oldest_call():
+        running = wait_for(lambda: (rest := starts.read_text().splitlines()[len(shares) :])[7:] and rest)
         names, pids = zip(*map(str.split, running), strict=True)
-        if ended >= 32:
-            assert (names.count("kafka"), names.count("redis")) == (6, 2)
+        shares.append((names.count("kafka"), names.count("redis")))
         os.kill(int(pids[0]), signal.SIGKILL)
+
+    # A queue lends its share for as long as its broker is slow to deliver, as Kafka is at first.
+    wait_for(lambda: end_the_oldest_call() or shares[-16:] == [(6, 2)] * 16, what=shares)
