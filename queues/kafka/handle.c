@@ -1,6 +1,5 @@
 #include "queues/kafka/handle.h"
 
-#include "base/clock.h"
 #include "base/log.h"
 
 #include <pthread.h>
@@ -10,7 +9,6 @@
 enum {
     POLL_MS = 100,
     EVENTS_PER_TURN = 4096,
-    COMPLAINT_INTERVAL_SECONDS = 10,
     DESTROY_SECONDS = 2,
     SYSLOG_WARNING = 4,
     SYSLOG_DEBUG = 7,
@@ -62,14 +60,11 @@ static const struct kafka_setting consumer_settings[] = {
 
 void kafka_complain(struct kafka *kafka, const char *format, ...)
 {
-    int64_t now_us = clock_now_us();
     char message[1024];
     va_list arguments;
 
-    if (kafka->complained_at_us &&
-        now_us - kafka->complained_at_us < COMPLAINT_INTERVAL_SECONDS * US_PER_SECOND)
+    if (!log_limit_allows(&kafka->complaints))
         return;
-    kafka->complained_at_us = now_us;
     va_start(arguments, format);
     vsnprintf(message, sizeof(message), format, arguments);
     va_end(arguments);

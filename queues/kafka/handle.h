@@ -1,6 +1,7 @@
 /* A librdkafka producer or consumer, with its events delivered on the loop. */
 #pragma once
 
+#include "base/log.h"
 #include "base/loop.h"
 #include "config/config.h"
 
@@ -37,7 +38,7 @@ struct kafka {
     uv_async_t wake;
     struct timer *poll;
     size_t tasks;
-    int64_t complained_at_us;
+    struct log_limit complaints;
     loop_callback *closed;
 };
 

@@ -1,6 +1,5 @@
 /* Changing held jobs. An operation only notes on the hold what Redis should be told, so a later one replaces
  * an earlier one that has not left yet. What is due goes to commit.lua in numbered batches, one at a time. */
-#include "base/clock.h"
 #include "base/log.h"
 #include "queues/redis/internal.h"
 
@@ -10,7 +9,6 @@ enum {
     BATCH_BYTES = 1024 * 1024,
     LINGER_MS = 4,
     RETRY_MS = 500,
-    COMPLAINT_INTERVAL_SECONDS = 10,
 };
 
 /* The letters are commit.lua's. */
@@ -96,23 +94,12 @@ void commit_settle(struct delivery *delivery, const struct reply *reply)
     make_due(hold);
 }
 
-/* A fault can touch thousands of jobs a second. */
-static bool may_complain(struct commit *commit)
-{
-    int64_t now_us = clock_now_us();
-
-    if (commit->complained_us && now_us - commit->complained_us < COMPLAINT_INTERVAL_SECONDS * US_PER_SECOND)
-        return false;
-    commit->complained_us = now_us;
-    return true;
-}
-
 static void complain(struct redis_queue *queue, struct slice outcomes, struct slice problem)
 {
-    if (slice_has(outcomes, OUTCOME_RETRY) && may_complain(&queue->commit))
+    if (slice_has(outcomes, OUTCOME_RETRY) && log_limit_allows(&queue->commit.complaints))
         log_warning("%s: cannot store a reply, and will keep trying: %.*s", queue->config->name,
                     SLICE_ARG(problem));
-    else if (slice_has(outcomes, OUTCOME_FELL_BACK) && may_complain(&queue->commit))
+    else if (slice_has(outcomes, OUTCOME_FELL_BACK) && log_limit_allows(&queue->commit.complaints))
         log_warning("%s: a reply went to %s, because its reply_to is unusable: %.*s", queue->config->name,
                     queue->config->replies, SLICE_ARG(problem));
 }

@@ -7,6 +7,7 @@
  * An entry's delivery count is one more than the runs begun. */
 #pragma once
 
+#include "base/log.h"
 #include "net/redis.h"
 #include "queues/queue.h"
 #include "queues/redis/names.h"
@@ -62,7 +63,7 @@ struct commit {
     struct timer *linger;
     struct timer *renew;
     struct timer *retry;
-    int64_t complained_us;
+    struct log_limit complaints;
 };
 
 struct take {

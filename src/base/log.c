@@ -6,11 +6,25 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+enum {
+    QUIET_SECONDS = 10
+};
+
 static enum log_level threshold = LOG_LEVEL_INFO;
 
 void log_set_level(enum log_level level)
 {
     threshold = level;
+}
+
+bool log_limit_allows(struct log_limit *limit)
+{
+    int64_t now_us = clock_now_us();
+
+    if (now_us < limit->quiet_until_us)
+        return false;
+    limit->quiet_until_us = now_us + QUIET_SECONDS * US_PER_SECOND;
+    return true;
 }
 
 void log_write(enum log_level level, const char *format, ...)

@@ -3,6 +3,9 @@
 
 #include "base/memory.h"
 
+#include <stdbool.h>
+#include <stdint.h>
+
 enum log_level {
     LOG_LEVEL_DEBUG,
     LOG_LEVEL_INFO,
@@ -16,6 +19,14 @@ void log_set_level(enum log_level level);
 
 /* Control characters are escaped, so callers' text cannot forge a line. */
 void log_write(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
+
+/* For a fault that can touch thousands of jobs a second. It starts zeroed. */
+struct log_limit {
+    int64_t quiet_until_us;
+};
+
+/* Whether to write the line: true at most once in ten seconds. */
+bool log_limit_allows(struct log_limit *limit);
 
 #define log_debug(...) log_write(LOG_LEVEL_DEBUG, __VA_ARGS__)
 #define log_info(...) log_write(LOG_LEVEL_INFO, __VA_ARGS__)
