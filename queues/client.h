@@ -12,7 +12,8 @@ struct client_events {
     /* Requests sent from now on have their replies heard. */
     void (*ready)(void *context);
 
-    /* The slices are valid during the call. A job can be answered more than once: keep the first. */
+    /* A final result: never `pending`, live output or a repeat. The slices are valid during the call. A job
+     * can still be answered more than once: keep the first. */
     void (*reply)(void *context, struct slice job_id, struct slice result);
 
     /* The broker refused, or stayed out of reach for too long. The owner should close the client. */

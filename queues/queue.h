@@ -29,6 +29,24 @@ struct delivery {
     bool unhurried; /* the next operation may wait a few milliseconds, to share a trip to the broker */
 };
 
+enum message_kind {
+    MESSAGE_PENDING, /* a ToolResult which says that the final one is to come */
+    MESSAGE_EVENT,   /* a piece of live output */
+};
+
+/* What a job says before its reply. Borrowed for the call that takes it. */
+struct message {
+    enum message_kind kind;
+    struct slice job_id;
+    struct slice destination; /* empty for the queue's `replies` */
+    struct slice body;
+    bool repeated; /* as for a reply, until the job ends; only for MESSAGE_PENDING */
+};
+
+/* Appends the envelope of a request that carries on from `result`. It may be asked again, with a result that
+ * has been cut to fit the broker, and must call no operation. */
+typedef void follow_up_writer(struct delivery *delivery, struct slice result, struct buf *envelope);
+
 /* Borrowed for the call that takes it. */
 struct reply {
     struct slice job_id;
@@ -36,6 +54,20 @@ struct reply {
     struct slice result;
     bool is_output; /* its `result` is a program's output, which may be cut to fit the broker */
     bool dead;      /* also put a copy of the request in `dead` */
+    bool repeated;  /* store it a few more times, for a caller who starts to listen late */
+
+    /* These are only for a queue that has add(). */
+    bool silent;                 /* the caller gets nothing: `result` is at most for the dead letter */
+    follow_up_writer *follow_up; /* if set, that request is stored too, under the same job id */
+};
+
+/* A request on its way into a queue. Embed it in its owner. */
+struct addition {
+    /* Comes exactly once, before `closed`, but may be long in coming while the broker is away. After an
+     * error, the request may still have been stored. */
+    void (*done)(struct addition *addition, const struct error *err);
+
+    struct addition *prev, *next; /* the queue's */
 };
 
 /* How much more a queue may take. Each `taken` uses up one call and its bytes, and 0 pauses. */
@@ -82,6 +114,14 @@ struct queue_ops {
      * queue is gone. If the broker does not answer within a few seconds, what is left is released as it is:
      * its lease runs out. Every delivery must have been settled or handed back. */
     void (*close)(struct queue *queue);
+
+    /* Stores a message for a job that has not been settled or handed back. Messages keep their order, share
+     * trips to the broker, and are stored before the job's reply. NULL if only a reply can go back. */
+    void (*publish)(struct delivery *delivery, const struct message *message);
+
+    /* Stores a new request, whose reply goes to `replies`. Copies the slices. NULL if there is no broker, so
+     * that a request does not outlive the worker. */
+    void (*add)(struct queue *queue, struct addition *addition, struct slice job_id, struct slice envelope);
 };
 
 struct queue {
@@ -89,7 +129,8 @@ struct queue {
     const char *name;
     const char *replies; /* what a `reply_to` must begin with; NULL if there is only one way back */
     int64_t weight;
-    bool shares; /* other workers can have a job that this one hands back */
+    bool shares;  /* other workers can have a job that this one hands back */
+    bool repeats; /* it honours `repeated` */
 
     /* Set by the owner before the loop next turns. */
     const struct queue_events *events;

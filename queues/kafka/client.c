@@ -121,6 +121,11 @@ static void on_report(struct kafka_client *client, const rd_kafka_message_t *rep
                      (struct slice){report->payload, report->len});
 }
 
+static bool is_final(const rd_kafka_message_t *reply)
+{
+    return kafka_header(reply, "pending").size == 0 && kafka_header(reply, "event").size == 0;
+}
+
 static void on_event(void *context, rd_kafka_event_t *event)
 {
     struct kafka_client *client = context;
@@ -130,7 +135,7 @@ static void on_event(void *context, rd_kafka_event_t *event)
          !client->closing && (message = rd_kafka_event_message_next(event));) {
         if (rd_kafka_event_type(event) == RD_KAFKA_EVENT_DR)
             on_report(client, message, count);
-        else if (!message->err)
+        else if (!message->err && is_final(message))
             client->client.events->reply(client->client.context, kafka_header(message, "job_id"),
                                          (struct slice){message->payload, message->len});
     }

@@ -34,6 +34,18 @@ struct hold *hold_new(struct kafka_queue *queue, const rd_kafka_message_t *messa
     return hold;
 }
 
+struct hold *hold_new_outgoing(struct kafka_queue *queue, struct slice envelope)
+{
+    struct hold *hold = mem_alloc(sizeof(*hold) + envelope.size);
+    char *at = hold->text;
+
+    hold->delivery.queue = &queue->queue;
+    hold->delivery.envelope = slice_copy(&at, envelope);
+    hold->state = HOLD_DUE;
+    DL_APPEND(queue->holds[HOLD_DUE], hold);
+    return hold;
+}
+
 void hold_move(struct hold *hold, enum hold_state state)
 {
     struct kafka_queue *queue = kafka_queue_of(hold->delivery.queue);
@@ -50,6 +62,33 @@ void holds_move(struct kafka_queue *queue, enum hold_state from, enum hold_state
         hold_move(queue->holds[from], to);
 }
 
+void hold_end_addition(struct hold *hold, const struct error *err)
+{
+    struct addition *addition = hold->addition;
+
+    hold->addition = NULL;
+    if (addition)
+        addition->done(addition, err);
+}
+
+static void abandon_addition(const struct kafka_queue *queue, struct hold *hold)
+{
+    struct error err;
+
+    error_set(&err, ERROR_UNAVAILABLE, "%s did not answer before the worker stopped", queue->config->name);
+    hold_end_addition(hold, &err);
+}
+
+static void orphan_messages(struct kafka_queue *queue, const struct hold *sender)
+{
+    struct hold *message;
+
+    for (int state = HOLD_DUE; state <= HOLD_DELAYED; state++)
+        DL_FOREACH(queue->holds[state], message)
+            if (message->sender == sender)
+                message->sender = NULL;
+}
+
 void hold_release(struct hold *hold)
 {
     struct kafka_queue *queue = kafka_queue_of(hold->delivery.queue);
@@ -57,6 +96,14 @@ void hold_release(struct hold *hold)
     if (hold->entry)
         hold->entry->holder = NULL;
     DL_DELETE(queue->holds[hold->state], hold);
+    if (hold->unstored_messages > 0)
+        orphan_messages(queue, hold);
+    if (hold->sender && --hold->sender->unstored_messages == 0 && hold->sender->state == HOLD_BEHIND) {
+        hold_move(hold->sender, HOLD_DUE);
+        outbox_hurry(queue);
+    }
+    if (hold->addition)
+        abandon_addition(queue, hold);
     if (hold->delivery.owner)
         queue->queue.events->released(queue->queue.context, &hold->delivery);
     buf_free(&hold->job_id);

@@ -27,7 +27,8 @@ enum hold_state {
     HOLD_BEGUN,
     HOLD_AWAITING_COMMIT, /* `begun` is owed, once a commit has been made and answered */
     HOLD_IN_COMMIT,
-    HOLD_DUE, /* settled, and to be published */
+    HOLD_DUE,    /* settled, and to be published */
+    HOLD_BEHIND, /* settled, but its messages go first */
     HOLD_PUBLISHING,
     HOLD_CROWDED, /* its batch was too large, which may be its neighbours' fault */
     HOLD_PUBLISHING_ALONE,
@@ -37,7 +38,8 @@ enum hold_state {
     HOLD_STATE_COUNT,
 };
 
-/* A request that this worker holds. */
+/* A request that this worker holds. A message or an addition passes through the outbox as a hold too, with
+ * neither an owner nor an entry. */
 struct hold {
     struct delivery delivery;
     enum hold_state state;
@@ -52,6 +54,15 @@ struct hold {
     bool is_output;
     bool owes_dead_letter;
     bool omits_envelope; /* which is too large for `dead` */
+    follow_up_writer *owed_follow_up;
+    bool silent;
+    size_t unstored_messages;
+
+    /* Of a message */
+    const char *kind;    /* the header that marks it */
+    struct hold *sender; /* NULL once that is gone */
+
+    struct addition *addition; /* until its owner has been told */
 
     struct hold *prev, *next; /* among those in the same state */
     char text[];              /* what the delivery's slices point into */
@@ -138,11 +149,15 @@ void kafka_queue_changed(void *context);
 /* hold.c */
 struct hold *hold_new(struct kafka_queue *queue, const rd_kafka_message_t *message,
                       struct partition *partition, struct entry *entry);
+struct hold *hold_new_outgoing(struct kafka_queue *queue, struct slice envelope);
 void hold_move(struct hold *hold, enum hold_state state);
 void holds_move(struct kafka_queue *queue, enum hold_state from, enum hold_state to);
 
 /* Tells the owner, if it has the job, and frees the hold. Its entry stays unfinished. */
 void hold_release(struct hold *hold);
+
+/* Tells the owner of an addition, if the hold is one. */
+void hold_end_addition(struct hold *hold, const struct error *err);
 
 /* The job is no longer ours. A reply that it already has is still published. */
 void hold_disown(void *holder);
@@ -168,6 +183,8 @@ void kafka_take_reset(struct kafka_queue *queue);
 
 /* outbox.c */
 void outbox_settle(struct delivery *delivery, const struct reply *reply);
+void outbox_publish(struct delivery *delivery, const struct message *message);
+void outbox_add(struct queue *base, struct addition *addition, struct slice job_id, struct slice envelope);
 void outbox_flush(struct kafka_queue *queue);
 void outbox_report(struct kafka_queue *queue, rd_kafka_event_t *event);
 void outbox_hurry(void *context);

@@ -1,4 +1,5 @@
-/* Publishing replies and dead letters. A job is finished when the broker has confirmed its reply. */
+/* Publishing. A job's messages, dead letter, follow-up and reply go in that order, each once the broker has
+ * confirmed what is before it. Then the job is finished. */
 #include "queues/kafka/internal.h"
 
 #include "base/log.h"
@@ -38,32 +39,77 @@ void outbox_retry(void *queue)
     outbox_hurry(queue);
 }
 
+static void address(struct kafka_queue *queue, struct hold *hold, struct slice job_id,
+                    struct slice destination)
+{
+    buf_append(&hold->job_id, job_id);
+    if (!config_is_topic_name(destination) && destination.size > 0)
+        kafka_complain(queue->producer, "a reply goes to `%s`, because `%.*s` cannot be a topic's name",
+                       queue->config->replies, SLICE_BRIEF(destination));
+    else if (destination.size > 0 && !slice_equal(destination, slice_of(queue->config->replies)))
+        hold->destination = mem_format("%.*s", SLICE_ARG(destination));
+}
+
+static void schedule(struct kafka_queue *queue, bool unhurried)
+{
+    if (!unhurried)
+        outbox_hurry(queue);
+    else if (!timer_is_set(queue->linger))
+        timer_start(queue->linger, LINGER_MS);
+}
+
 void outbox_settle(struct delivery *delivery, const struct reply *reply)
 {
     struct kafka_queue *queue = kafka_queue_of(delivery->queue);
     struct hold *hold = hold_of(delivery);
 
-    buf_append(&hold->job_id, reply->job_id);
+    address(queue, hold, reply->job_id, reply->destination);
     buf_append(&hold->result, reply->result);
     hold->is_output = reply->is_output;
     hold->owes_dead_letter = reply->dead;
-    if (!config_is_topic_name(reply->destination) && reply->destination.size > 0)
-        kafka_complain(queue->producer, "a reply goes to `%s`, because `%.*s` cannot be a topic's name",
-                       queue->config->replies, SLICE_BRIEF(reply->destination));
-    else if (reply->destination.size > 0 &&
-             !slice_equal(reply->destination, slice_of(queue->config->replies)))
-        hold->destination = mem_format("%.*s", SLICE_ARG(reply->destination));
-    hold_move(hold, HOLD_DUE);
-    if (!delivery->unhurried)
-        outbox_hurry(queue);
-    else if (!timer_is_set(queue->linger))
-        timer_start(queue->linger, LINGER_MS);
+    hold->owed_follow_up = reply->follow_up;
+    hold->silent = reply->silent;
+    hold_move(hold, hold->unstored_messages > 0 ? HOLD_BEHIND : HOLD_DUE);
+    schedule(queue, delivery->unhurried);
+}
+
+void outbox_publish(struct delivery *delivery, const struct message *message)
+{
+    struct kafka_queue *queue = kafka_queue_of(delivery->queue);
+    struct hold *hold = hold_new_outgoing(queue, SLICE(""));
+
+    address(queue, hold, message->job_id, message->destination);
+    buf_append(&hold->result, message->body);
+    hold->kind = message->kind == MESSAGE_PENDING ? "pending" : "event";
+    hold->sender = hold_of(delivery);
+    hold->sender->unstored_messages++;
+    schedule(queue, delivery->unhurried);
+}
+
+static void copy_envelope(struct delivery *delivery, UNUSED struct slice result, struct buf *envelope)
+{
+    buf_append(envelope, delivery->envelope);
+}
+
+/* An addition is a follow-up to nothing. */
+void outbox_add(struct queue *base, struct addition *addition, struct slice job_id, struct slice envelope)
+{
+    struct kafka_queue *queue = kafka_queue_of(base);
+    struct hold *hold = hold_new_outgoing(queue, envelope);
+
+    buf_append(&hold->job_id, job_id);
+    hold->owed_follow_up = copy_envelope;
+    hold->silent = true;
+    hold->addition = addition;
+    outbox_hurry(queue);
 }
 
 static const char *topic_of(const struct kafka_queue *queue, const struct hold *hold)
 {
     if (hold->owes_dead_letter)
         return queue->config->dead;
+    if (hold->owed_follow_up)
+        return queue->config->requests;
     return hold->destination ? hold->destination : queue->config->replies;
 }
 
@@ -80,7 +126,7 @@ static void send_again(struct kafka_queue *queue, struct hold *hold)
 
 static bool has_other_way(const struct hold *hold)
 {
-    return hold->destination && !hold->owes_dead_letter;
+    return hold->destination && !hold->owes_dead_letter && !hold->owed_follow_up;
 }
 
 static void fall_back(struct kafka_queue *queue, struct hold *hold, const char *reason)
@@ -139,7 +185,9 @@ static void repair_topic(struct kafka_queue *queue, const char *topic)
     repair->queue = queue;
     repair->rk = queue->producer->rk;
     repair->topic = mem_strdup(topic);
-    repair->partitions = topic == queue->config->replies ? (int)queue->config->partitions : 1;
+    repair->partitions = topic == queue->config->replies || topic == queue->config->requests
+                             ? (int)queue->config->partitions
+                             : 1;
     queue->repairing = true;
     timer_stop(queue->retry);
     kafka_offload(queue->producer, make_topic, on_repaired, repair);
@@ -181,7 +229,7 @@ static bool make_smaller(const struct kafka_queue *queue, struct hold *hold)
         buf_truncate(&hold->job_id, ENVELOPE_MAX_NAME_BYTES);
         return true;
     }
-    return !hold->owes_dead_letter && shorten_result(queue, hold);
+    return !hold->owes_dead_letter && !hold->silent && !hold->kind && shorten_result(queue, hold);
 }
 
 static bool is_missing(rd_kafka_resp_err_t code)
@@ -209,6 +257,18 @@ static void delay(struct kafka_queue *queue, struct hold *hold, rd_kafka_resp_er
         timer_start(queue->retry, RETRY_MS);
 }
 
+/* For a message or an addition, which no job's result depends on. */
+static void give_up(struct kafka_queue *queue, struct hold *hold, rd_kafka_resp_err_t code)
+{
+    struct error err;
+
+    error_set(&err, kafka_is_too_large(code) ? ERROR_TOO_LARGE : ERROR_SYSTEM, "cannot write to `%s`: %s",
+              topic_of(queue, hold), rd_kafka_err2str(code));
+    kafka_complain(queue->producer, "%s", err.message);
+    hold_end_addition(hold, &err);
+    hold_release(hold);
+}
+
 static void on_refused(struct kafka_queue *queue, struct hold *hold, rd_kafka_resp_err_t code,
                        size_t batch_count)
 {
@@ -218,8 +278,21 @@ static void on_refused(struct kafka_queue *queue, struct hold *hold, rd_kafka_re
         send_again(queue, hold);
     else if (blames_topic(code) && has_other_way(hold))
         fall_back(queue, hold, rd_kafka_err2str(code));
+    else if (blames_topic(code) && (hold->kind || hold->addition))
+        give_up(queue, hold, code);
     else
         delay(queue, hold, code);
+}
+
+static void finish(struct kafka_queue *queue, struct hold *hold)
+{
+    if (hold->entry) {
+        ledger_finish(&hold->partition->ledger, hold->entry);
+        offsets_note_finished(queue, hold->partition);
+        hold->entry = NULL;
+    }
+    hold_end_addition(hold, NULL);
+    hold_release(hold);
 }
 
 static void on_stored(struct kafka_queue *queue, struct hold *hold)
@@ -227,14 +300,12 @@ static void on_stored(struct kafka_queue *queue, struct hold *hold)
     if (hold->owes_dead_letter) {
         hold->owes_dead_letter = false;
         send_again(queue, hold);
-        return;
+    } else if (hold->owed_follow_up) {
+        hold->owed_follow_up = NULL;
+        send_again(queue, hold);
+    } else {
+        finish(queue, hold);
     }
-    if (hold->entry) {
-        ledger_finish(&hold->partition->ledger, hold->entry);
-        offsets_note_finished(queue, hold->partition);
-        hold->entry = NULL;
-    }
-    hold_release(hold);
 }
 
 void outbox_report(struct kafka_queue *queue, rd_kafka_event_t *event)
@@ -268,8 +339,14 @@ static void meet_topic(struct kafka_queue *queue, const char *topic)
 
 static void publish(struct kafka_queue *queue, struct hold *hold, enum hold_state state)
 {
+    if (hold->silent && !hold->owes_dead_letter && !hold->owed_follow_up) {
+        finish(queue, hold);
+        return;
+    }
+
     rd_kafka_headers_t *headers = rd_kafka_headers_new(1);
     struct slice value = value_of(hold);
+    AUTO_BUF struct buf follow_up = {0};
 
     add_header(headers, "job_id", buf_slice(&hold->job_id));
     if (hold->owes_dead_letter) {
@@ -277,6 +354,11 @@ static void publish(struct kafka_queue *queue, struct hold *hold, enum hold_stat
         add_header(headers, "position", hold->delivery.position);
         add_header(headers, "result", value);
         value = hold->omits_envelope ? SLICE("") : hold->delivery.envelope;
+    } else if (hold->owed_follow_up) {
+        hold->owed_follow_up(&hold->delivery, value, &follow_up);
+        value = buf_slice(&follow_up);
+    } else if (hold->kind) {
+        add_header(headers, hold->kind, SLICE("1"));
     }
     hold_move(hold, state);
     if (hold->destination)

@@ -274,7 +274,15 @@ static bool open_handles(struct kafka_queue *queue, struct error *err)
 struct queue *kafka_queue_open(struct net *net, const struct queue_config *config, UNUSED const char *worker,
                                struct error *err)
 {
-    static const struct queue_ops ops = {allow, begin, outbox_settle, hand_back, close_queue};
+    static const struct queue_ops ops = {
+        .allow = allow,
+        .begin = begin,
+        .settle = outbox_settle,
+        .hand_back = hand_back,
+        .close = close_queue,
+        .publish = outbox_publish,
+        .add = outbox_add,
+    };
     struct kafka_queue *queue = mem_alloc(sizeof(*queue));
 
     queue->queue = (struct queue){

@@ -166,6 +166,11 @@ static void read_replies(struct redis_client *client)
     add_id(reader, client->last_read.ms, client->last_read.sequence);
 }
 
+static bool is_final(const redisReply *fields)
+{
+    return redis_field(fields, SLICE("pending")).size == 0 && redis_field(fields, SLICE("repeat")).size == 0;
+}
+
 /* Returns the size of the results. */
 static size_t pass_on(struct redis_client *client, const redisReply *entries)
 {
@@ -178,7 +183,7 @@ static size_t pass_on(struct redis_client *client, const redisReply *entries)
 
         client->last_read = entry_id_parse(redis_text(redis_at(entry, 0)));
         bytes += result.size;
-        if (result.size > 0)
+        if (result.size > 0 && is_final(redis_at(entry, 1)))
             client->client.events->reply(client->client.context, job_id, result);
     }
     return bytes;

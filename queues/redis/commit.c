@@ -1,5 +1,6 @@
 /* Changing held jobs. An operation only notes on the hold what Redis should be told, so a later one replaces
- * an earlier one that has not left yet. What is due goes to commit.lua in numbered batches, one at a time. */
+ * an earlier one that has not left yet. Messages are the exception: each is sent. What is due goes to
+ * commit.lua in numbered batches, one at a time. */
 #include "base/log.h"
 #include "queues/redis/internal.h"
 
@@ -24,14 +25,19 @@ static struct hold *hold_of(struct delivery *delivery)
     return CONTAINER_OF(delivery, struct hold, delivery);
 }
 
+static bool buries(enum verb verb)
+{
+    return verb == VERB_BURY || verb == VERB_BURY_SILENTLY;
+}
+
 static bool has_reply(enum verb verb)
 {
-    return verb == VERB_SETTLE || verb == VERB_BURY;
+    return verb == VERB_SETTLE || buries(verb);
 }
 
 static bool carries_envelope(enum verb verb)
 {
-    return verb == VERB_BURY || verb == VERB_REQUEUE;
+    return buries(verb) || verb == VERB_REQUEUE;
 }
 
 static void hurry(void *context)
@@ -54,12 +60,43 @@ static void make_due(struct hold *hold)
         timer_start(queue->commit.linger, LINGER_MS);
 }
 
-void commit_forget_hold(struct redis_queue *queue, struct hold *hold)
+static void leave_due(struct redis_queue *queue, struct hold *hold)
 {
     if (!hold->prev)
         return;
     DL_DELETE(queue->commit.due, hold);
     hold->prev = hold->next = NULL;
+}
+
+static void drop_letter(struct hold *hold, struct letter *letter)
+{
+    DL_DELETE(hold->letters, letter);
+    free(letter);
+}
+
+void commit_free_hold(struct redis_queue *queue, struct hold *hold)
+{
+    leave_due(queue, hold);
+    repeat_stop_pending(queue, hold);
+    while (hold->letters)
+        drop_letter(hold, hold->letters);
+    buf_free(&hold->follow_up);
+    free(hold->reply_bytes);
+}
+
+void commit_publish(struct delivery *delivery, const struct message *message)
+{
+    struct hold *hold = hold_of(delivery);
+    struct letter *letter =
+        mem_alloc(sizeof(*letter) + message->job_id.size + message->destination.size + message->body.size);
+    char *at = letter->text;
+
+    letter->message = *message;
+    letter->message.job_id = slice_copy(&at, message->job_id);
+    letter->message.destination = slice_copy(&at, message->destination);
+    letter->message.body = slice_copy(&at, message->body);
+    DL_APPEND(hold->letters, letter);
+    make_due(hold);
 }
 
 void commit_begin(struct delivery *delivery, unsigned attempt, bool awaited)
@@ -86,11 +123,15 @@ void commit_settle(struct delivery *delivery, const struct reply *reply)
     struct hold *hold = hold_of(delivery);
     char *at = mem_resize(NULL, reply->job_id.size + reply->destination.size + reply->result.size + 1, 1);
 
-    hold->verb = reply->dead ? VERB_BURY : VERB_SETTLE;
+    hold->verb = !reply->dead ? VERB_SETTLE : reply->silent ? VERB_BURY_SILENTLY : VERB_BURY;
+    hold->reply = *reply;
     hold->reply_bytes = at;
     hold->reply.job_id = slice_copy(&at, reply->job_id);
     hold->reply.destination = slice_copy(&at, reply->destination);
-    hold->reply.result = slice_copy(&at, reply->result);
+    hold->reply.result = slice_copy(&at, reply->silent && !reply->dead ? SLICE("") : reply->result);
+    if (reply->follow_up)
+        reply->follow_up(delivery, reply->result, &hold->follow_up);
+    repeat_stop_pending(redis_queue_of(delivery->queue), hold);
     make_due(hold);
 }
 
@@ -104,10 +145,24 @@ static void complain(struct redis_queue *queue, struct slice outcomes, struct sl
                     queue->config->replies, SLICE_ARG(problem));
 }
 
+/* The hold's own change comes later, and deals with a lost lease or a retry. */
+static void apply_letter(struct redis_queue *queue, struct hold *hold, struct letter *letter, char outcome)
+{
+    if (outcome == OUTCOME_RETRY)
+        return;
+    if (letter->message.repeated && outcome != OUTCOME_LOST && !has_reply(hold->verb))
+        repeat_pending(queue, hold, &letter->message);
+    drop_letter(hold, letter);
+}
+
 static void apply(struct redis_queue *queue, const struct change *change, char outcome)
 {
     struct hold *hold = change->hold;
 
+    if (change->letter) {
+        apply_letter(queue, hold, change->letter, outcome);
+        return;
+    }
     hold->in_batch = false;
     if (outcome == OUTCOME_RETRY) {
         if (!timer_is_set(queue->commit.retry))
@@ -116,11 +171,13 @@ static void apply(struct redis_queue *queue, const struct change *change, char o
         hold->verb = VERB_REQUEUE;
         make_due(hold);
     } else if (outcome == OUTCOME_LOST) {
-        if (has_reply(hold->verb))
+        if (has_reply(hold->verb) && !hold->reply.silent)
             log_warning("job %.*s: its lease was lost, so its result is dropped",
                         SLICE_BRIEF(hold->reply.job_id));
         redis_queue_release(queue, hold);
     } else if (change->verb != VERB_HOLD) {
+        if (hold->reply.repeated)
+            repeat_reply(queue, hold);
         redis_queue_release(queue, hold);
     } else if (hold->owes_begun && hold->verb == VERB_HOLD && hold->attempts == change->attempts) {
         hold->owes_begun = false;
@@ -158,7 +215,8 @@ static void on_committed(void *context, redisReply *reply)
 
 static size_t argument_count(enum verb verb)
 {
-    return 3 + (has_reply(verb) || verb == VERB_REQUEUE ? 3 : 0) + (verb == VERB_BURY ? 1 : 0);
+    return 3 + (has_reply(verb) || verb == VERB_PUBLISH ? 4 : 0) + (verb == VERB_REQUEUE ? 2 : 0) +
+           (carries_envelope(verb) ? 1 : 0);
 }
 
 static void add_change(struct redis *writer, const struct change *change)
@@ -173,6 +231,15 @@ static void add_change(struct redis *writer, const struct change *change)
         redis_add(writer, hold->reply.job_id);
         redis_add(writer, hold->reply.destination);
         redis_add(writer, hold->reply.result);
+        redis_add(writer, buf_slice(&hold->follow_up));
+    }
+    if (change->letter) {
+        const struct message *message = &change->letter->message;
+
+        redis_add(writer, message->job_id);
+        redis_add(writer, message->destination);
+        redis_add(writer, message->body);
+        redis_add_text(writer, message->kind == MESSAGE_PENDING ? "pending" : "event");
     }
     if (change->verb == VERB_REQUEUE) {
         redis_add(writer, hold->reply.job_id);
@@ -208,6 +275,33 @@ static void send_batch(struct redis_queue *queue)
         add_change(writer, &commit->batch[i]);
 }
 
+static bool has_room(const struct commit *commit, size_t bytes)
+{
+    return commit->batch_size < BATCH_CHANGES && bytes < BATCH_BYTES;
+}
+
+/* Adds a hold's messages to the batch, and then its own change. What does not fit waits behind other holds.
+ */
+static void enlist(struct redis_queue *queue, struct hold *hold, size_t *bytes)
+{
+    struct commit *commit = &queue->commit;
+    struct letter *letter = hold->letters;
+
+    leave_due(queue, hold);
+    for (; letter && has_room(commit, *bytes); letter = letter->next) {
+        commit->batch[commit->batch_size++] = (struct change){hold, VERB_PUBLISH, hold->attempts, letter};
+        *bytes += letter->message.body.size;
+    }
+    if (letter || commit->batch_size == BATCH_CHANGES) {
+        DL_APPEND(commit->due, hold);
+        return;
+    }
+    hold->in_batch = true;
+    commit->batch[commit->batch_size++] = (struct change){hold, hold->verb, hold->attempts, NULL};
+    *bytes += hold->reply.result.size + hold->follow_up.size +
+              (carries_envelope(hold->verb) ? hold->delivery.envelope.size : 0);
+}
+
 static void flush(void *context)
 {
     struct redis_queue *queue = context;
@@ -216,14 +310,8 @@ static void flush(void *context)
 
     if (!commit->due || !commit->hurried || commit->batch_size > 0 || !redis_is_up(queue->writer))
         return;
-    while (commit->due && commit->batch_size < BATCH_CHANGES && bytes < BATCH_BYTES) {
-        struct hold *hold = commit->due;
-
-        commit_forget_hold(queue, hold);
-        hold->in_batch = true;
-        commit->batch[commit->batch_size++] = (struct change){hold, hold->verb, hold->attempts};
-        bytes += hold->reply.result.size + (carries_envelope(hold->verb) ? hold->delivery.envelope.size : 0);
-    }
+    while (commit->due && has_room(commit, bytes))
+        enlist(queue, commit->due, &bytes);
     commit->hurried = commit->due;
     timer_stop(commit->linger);
     commit->batch_number++;

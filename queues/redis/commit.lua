@@ -5,18 +5,20 @@
 --   H  hold: renew the lease
 --   P  park: hand back
 --   Q  hand back by adding the request anew: job_id, reply_to, envelope
---   S  settle: job_id, reply_to, result
---   D  settle with a dead letter: job_id, reply_to, result, envelope
+--   M  publish a message: job_id, reply_to, body, kind
+--   S  settle: job_id, reply_to, result, follow-up; each of the last two is stored unless it is empty
+--   D  settle with a dead letter: those four, and the envelope
+--   B  likewise, but store no reply
 -- Returns a letter for each change, and the error behind the last F or R:
 --   +  done
 --   F  done, but the reply went to `replies`, for its `reply_to` is unusable
---   R  the reply could not be stored; the lease is renewed, so retry
+--   R  it, or an earlier message of its job, could not be stored; the lease is renewed, so retry
 --   L  the job was lost to another worker
 --   G  there is no entry left to park, so use Q
 local batch, lowest, highest, size = ARGV[3], ARGV[4], ARGV[5], tonumber(ARGV[6])
 local reply_ttl_ms, oldest_reply = ARGV[7], ARGV[8]
 local FIRST_CHANGE = 9
-local WIDTH = { H = 3, P = 3, Q = 6, S = 6, D = 7 }
+local WIDTH = { H = 3, P = 3, Q = 6, M = 7, S = 7, D = 8, B = 8 }
 
 -- A batch is sent again if its answer is lost, and the first copy may even arrive second.
 local last_batch, last_outcomes = (redis.call('GET', receipt) or '0 '):match('(%d+) (.*)')
@@ -63,28 +65,49 @@ local function add(stream, ...)
     problem = stream:sub(1, 120) .. ': ' .. id.err
 end
 
-local function store_reply(job_id, reply_to, result)
+local function store_reply(reply_to, ...)
     local outcome = '+'
     if reply_to ~= '' and reply_to ~= replies then
-        if add(reply_to, 'MINID', '~', oldest_reply, '*', 'job_id', job_id, 'result', result) then
+        if add(reply_to, 'MINID', '~', oldest_reply, '*', ...) then
             reply_streams[reply_to] = true
             return '+'
         end
         outcome = 'F'
     end
-    return add(replies, '*', 'job_id', job_id, 'result', result) and outcome or 'R'
+    return add(replies, '*', ...) and outcome or 'R'
 end
 
-local function store_dead(job_id, reply_to, result, envelope)
-    local letter = add(dead, '*', 'job_id', job_id, 'envelope', envelope, 'reply_to', reply_to, 'result', result)
-    local outcome = letter and store_reply(job_id, reply_to, result) or 'R'
-    if letter and outcome == 'R' then
+local function publish(job_id, reply_to, body, kind)
+    if kind == 'pending' then
+        return store_reply(reply_to, 'job_id', job_id, 'result', body, 'pending', '1')
+    end
+    return store_reply(reply_to, 'job_id', job_id, kind, body)
+end
+
+-- Stores all of a job's dead letter, follow-up and reply, or none.
+local function settle(verb, job_id, reply_to, result, follow_up, envelope)
+    local outcome, letter, request = '+', nil, nil
+    if envelope then
+        letter = add(dead, '*', 'job_id', job_id, 'envelope', envelope, 'reply_to', reply_to, 'result', result)
+        outcome = letter and '+' or 'R'
+    end
+    if outcome == '+' and follow_up ~= '' then
+        request = add(requests, '*', 'job_id', job_id, 'envelope', follow_up)
+        outcome = request and '+' or 'R'
+    end
+    if outcome == '+' and verb ~= 'B' and result ~= '' then
+        outcome = store_reply(reply_to, 'job_id', job_id, 'result', result)
+    end
+    if outcome == 'R' and letter then
         redis.call('XDEL', dead, letter)
+    end
+    if outcome == 'R' and request then
+        redis.call('XDEL', requests, request)
     end
     return outcome
 end
 
-local outcomes, settled = {}, {}
+local outcomes, settled, held_up = {}, {}, {}
 local claims = { [me] = {}, [PARKED] = {} } -- ids, by new owner and delivery count
 
 local function claim(owner, count, id)
@@ -97,26 +120,30 @@ local at = FIRST_CHANGE
 for i = 1, size do
     local verb, id, count = ARGV[at], ARGV[at + 1], ARGV[at + 2]
     local standing = owned[id] and 'owned' or standing_of(id)
+    local settles = verb == 'S' or verb == 'D' or verb == 'B'
     local outcome = '+'
 
     if standing == 'lost' then
         outcome = 'L'
+    elseif held_up[id] then
+        outcome = 'R'
     elseif verb == 'P' and standing == 'gone' then
         outcome = 'G'
     elseif verb == 'Q' then
         local job_id, reply_to, envelope = unpack(ARGV, at + 3, at + 5)
         outcome = add(requests, '*', 'job_id', job_id, 'reply_to', reply_to, 'envelope', envelope) and '+' or 'R'
-    elseif verb == 'S' then
-        outcome = store_reply(ARGV[at + 3], ARGV[at + 4], ARGV[at + 5])
-    elseif verb == 'D' then
-        outcome = store_dead(ARGV[at + 3], ARGV[at + 4], ARGV[at + 5], ARGV[at + 6])
+    elseif verb == 'M' then
+        outcome = publish(unpack(ARGV, at + 3, at + 6))
+        held_up[id] = outcome == 'R'
+    elseif settles then
+        outcome = settle(verb, unpack(ARGV, at + 3, at + WIDTH[verb] - 1))
     end
 
-    local answered = (verb == 'S' or verb == 'D') and outcome ~= 'R'
+    local answered = settles and outcome ~= 'R'
     if standing == 'owned' and answered then
         settled[#settled + 1] = id
-    elseif standing == 'owned' then
-        claim(verb == 'P' and PARKED or me, count, id)
+    elseif standing == 'owned' and verb ~= 'M' then
+        claim(verb == 'P' and outcome == '+' and PARKED or me, count, id)
     elseif standing == 'unread' and answered then
         redis.call('XDEL', requests, id)
     end

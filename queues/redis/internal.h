@@ -1,8 +1,10 @@
-/* The worker's half of a Redis queue, shared by its three files.
+/* The worker's half of a Redis queue, shared by its files.
  *
  *   queue.c   opening, outages, tidying and closing
  *   take.c    all that brings jobs in, one command at a time, on the `reader` connection
  *   commit.c  all that changes a held job, one batch at a time, on the `writer` connection
+ *   repeat.c  storing replies again for callers who listen late, on the `writer` too
+ *   add.c     new requests, likewise
  *
  * An entry's delivery count is one more than the runs begun. */
 #pragma once
@@ -22,6 +24,15 @@ enum verb {
     VERB_REQUEUE = 'Q',
     VERB_SETTLE = 'S',
     VERB_BURY = 'D',
+    VERB_BURY_SILENTLY = 'B',
+    VERB_PUBLISH = 'M', /* of a change, never of a hold */
+};
+
+/* A message that Redis has not confirmed. */
+struct letter {
+    struct message message;
+    struct letter *prev, *next;
+    char text[]; /* what the message's slices point into */
 };
 
 /* A request that this worker holds. */
@@ -37,6 +48,9 @@ struct hold {
     bool owes_begun;
     struct reply reply;
     char *reply_bytes;
+    struct buf follow_up;
+    struct letter *letters; /* which go first */
+    struct repeat *repeat;  /* of its `pending`, while that goes on */
 
     bool in_batch;
     struct hold *prev, *next; /* in `commit.due`, if `prev` is set */
@@ -47,10 +61,12 @@ struct change {
     struct hold *hold;
     enum verb verb;
     unsigned attempts;
+    struct letter *letter; /* for VERB_PUBLISH */
 };
 
 enum {
-    BATCH_CHANGES = 512
+    BATCH_CHANGES = 512,
+    REPEAT_STEPS = 6,
 };
 
 struct commit {
@@ -75,6 +91,19 @@ struct take {
     int64_t steady_since_ms; /* by Redis's clock */
     struct deferred step;
     struct timer *tick;
+};
+
+struct repeats {
+    struct repeat *waiting[REPEAT_STEPS]; /* for each step of the schedule, soonest first */
+    size_t bytes;
+    int64_t last_call_us; /* when closing ends them all; 0 until then */
+    struct timer *timer;
+};
+
+struct additions {
+    struct addition *sent;
+    struct addition *refused; /* and their owners are yet to be told */
+    struct deferred tell;
 };
 
 enum phase {
@@ -108,6 +137,8 @@ struct redis_queue {
     struct hold *holds; /* by id */
     struct take take;
     struct commit commit;
+    struct repeats repeats;
+    struct additions additions;
 
     enum outage outage; /* the worst that has been reported since Redis was last well */
     struct timer *tidy;
@@ -146,9 +177,27 @@ void take_forget_connection(struct redis_queue *queue);
 void commit_init(struct redis_queue *queue);
 void commit_free(struct redis_queue *queue);
 void commit_begin(struct delivery *delivery, unsigned attempt, bool awaited);
+void commit_publish(struct delivery *delivery, const struct message *message);
 void commit_settle(struct delivery *delivery, const struct reply *reply);
 void commit_hand_back(struct delivery *delivery, struct slice job_id, unsigned attempts);
 
 /* For a new connection: sends the unanswered batch again, and renews every lease. */
 void commit_resume(struct redis_queue *queue);
-void commit_forget_hold(struct redis_queue *queue, struct hold *hold);
+void commit_free_hold(struct redis_queue *queue, struct hold *hold);
+
+void repeats_init(struct redis_queue *queue);
+void repeats_free(struct redis_queue *queue);
+
+/* Each is for something that has just been stored in `replies`. */
+void repeat_reply(struct redis_queue *queue, const struct hold *hold);
+void repeat_pending(struct redis_queue *queue, struct hold *hold, const struct message *pending);
+
+void repeat_stop_pending(struct redis_queue *queue, struct hold *hold);
+
+/* Cuts the schedule short, so that closing need not wait for long. */
+void repeats_wind_up(struct redis_queue *queue);
+
+void additions_init(struct redis_queue *queue);
+void additions_free(struct redis_queue *queue);
+void additions_add(struct queue *base, struct addition *addition, struct slice job_id, struct slice envelope);
+void additions_forget_connection(struct redis_queue *queue);

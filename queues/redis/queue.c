@@ -27,10 +27,9 @@ void redis_queue_eval(struct redis_queue *queue, struct redis *redis, enum scrip
 void redis_queue_release(struct redis_queue *queue, struct hold *hold)
 {
     queue->queue.events->released(queue->queue.context, &hold->delivery);
-    commit_forget_hold(queue, hold);
+    commit_free_hold(queue, hold);
     HASH_DEL(queue->holds, hold);
     freeReplyObject(hold->entry);
-    free(hold->reply_bytes);
     free(hold);
 }
 
@@ -136,6 +135,7 @@ static void on_writer_down(void *context, const struct error *cause)
 {
     struct redis_queue *queue = context;
 
+    additions_forget_connection(queue);
     report_outage(queue, queue->writer, cause);
 }
 
@@ -163,6 +163,8 @@ static void destroy(void *context)
     redis_close(queue->writer);
     take_free(queue);
     commit_free(queue);
+    repeats_free(queue);
+    additions_free(queue);
     timer_free(queue->tidy);
     timer_free(queue->close_timer);
     loop_cancel(queue->loop, &queue->close_step);
@@ -184,14 +186,14 @@ static void stop_reader(struct redis_queue *queue)
     timer_start(queue->close_timer, CLOSE_PATIENCE_MS);
 }
 
-/* Closing waits for the last read, then for the holds, then for leave.lua. */
+/* Closing waits for the last read, then for the holds and repeats, then for leave.lua. */
 static void close_step(void *context)
 {
     struct redis_queue *queue = context;
 
     if (queue->reader && !queue->take.busy)
         stop_reader(queue);
-    if (queue->reader || queue->holds)
+    if (queue->reader || queue->holds || queue->repeats.bytes > 0)
         return;
     if (!redis_is_up(queue->writer)) {
         destroy(queue);
@@ -227,6 +229,7 @@ static void close_queue(struct queue *base)
         return;
     queue->phase = PHASE_CLOSING;
     timer_start(queue->close_timer, LAST_READ_MS);
+    repeats_wind_up(queue);
     redis_queue_check_closing(queue);
 }
 
@@ -257,6 +260,8 @@ struct queue *redis_queue_open(struct net *net, const struct queue_config *confi
         .settle = commit_settle,
         .hand_back = commit_hand_back,
         .close = close_queue,
+        .publish = commit_publish,
+        .add = additions_add,
     };
 
     /* Workers in containers can share a host name and a process id, but must not share leases. */
@@ -273,6 +278,7 @@ struct queue *redis_queue_open(struct net *net, const struct queue_config *confi
         .replies = config->replies,
         .weight = config->weight,
         .shares = true,
+        .repeats = true,
     };
     queue->loop = net_loop(net);
     queue->config = config;
@@ -285,6 +291,8 @@ struct queue *redis_queue_open(struct net *net, const struct queue_config *confi
     queue->close_step = (struct deferred){.run = close_step, .context = queue};
     take_init(queue);
     commit_init(queue);
+    repeats_init(queue);
+    additions_init(queue);
     connect_both(queue, net);
     return &queue->queue;
 }

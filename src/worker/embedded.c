@@ -115,6 +115,11 @@ static void settle(struct delivery *delivery, const struct reply *reply)
     buf_append(&post_news(delivery, NEWS_SETTLED)->result, reply->result);
 }
 
+/* A client hears only of final results. */
+static void publish(UNUSED struct delivery *delivery, UNUSED const struct message *message)
+{
+}
+
 static void hand_back(struct delivery *delivery, UNUSED struct slice job_id, UNUSED unsigned attempts)
 {
     post_news(delivery, NEWS_HANDED_BACK);
@@ -169,7 +174,14 @@ static void on_stopped(void *context, UNUSED const struct error *failure)
 struct client *embedded_client_open(struct net *net, const struct config *config)
 {
     static const struct client_ops client_ops = {.send = send_request, .close = close_client};
-    static const struct queue_ops queue_ops = {allow, begin, settle, hand_back, close_queue};
+    static const struct queue_ops queue_ops = {
+        .allow = allow,
+        .begin = begin,
+        .settle = settle,
+        .hand_back = hand_back,
+        .close = close_queue,
+        .publish = publish,
+    };
     static const struct worker_events worker_events = {.stopped = on_stopped};
     struct embedded *embedded = mem_alloc(sizeof(*embedded));
 

@@ -91,7 +91,8 @@ class RedisClient(Client):
         replies = []
         for _, entries in self.db.xread({self.reply_stream: self.last_id}, block=int(wait * 1000) or None):
             self.last_id = entries[-1][0]
-            replies += [(f[b"job_id"].decode(), f[b"result"]) for _, f in entries if b"result" in f]
+            firsts = [fields for _, fields in entries if b"result" in fields and b"repeat" not in fields]
+            replies += [(fields[b"job_id"].decode(), fields[b"result"]) for fields in firsts]
         return replies
 
     def dead(self):
