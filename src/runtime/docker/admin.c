@@ -103,15 +103,12 @@ bool admin_build(struct admin *admin, const struct spec *spec, build_log_observe
 static void on_answer(void *context, const struct http_response *response, const struct error *err)
 {
     struct admin *admin = context;
-    struct error refusal;
+    struct error cause;
+    bool ok = engine_succeeded(response, err, ERROR_SYSTEM, &cause);
 
-    if (response && !http_is_success(response->status)) {
-        engine_refusal(response, ERROR_SYSTEM, &refusal);
-        err = &refusal;
-    } else if (response) {
+    if (ok)
         buf_append(admin->answer, engine_json(response));
-    }
-    complete(admin, err);
+    complete(admin, ok ? NULL : &cause);
 }
 
 /* Leaves the JSON of the answer in `answer`. */

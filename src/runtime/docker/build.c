@@ -198,14 +198,13 @@ static bool has_just_failed(const struct build *build)
 /* Returns false, and ends the run, unless the engine has described an image or said that it has none. */
 static bool is_answered(struct build *build, const struct http_response *response, const struct error *err)
 {
-    struct error refusal;
+    struct error cause;
 
     build->request = NULL;
-    if (response && (http_is_success(response->status) || response->status == HTTP_NOT_FOUND))
+    if ((response && response->status == HTTP_NOT_FOUND) ||
+        engine_succeeded(response, err, ERROR_IMAGE, &cause))
         return true;
-    if (response)
-        engine_refusal(response, ERROR_IMAGE, &refusal);
-    finish(build, response ? &refusal : err);
+    finish(build, &cause);
     return false;
 }
 

@@ -37,14 +37,12 @@ static void fail(struct claim *claim, const struct error *err)
 /* Returns false, and fails the claim, unless the engine has done as it was asked. */
 static bool succeeded(struct claim *claim, const struct http_response *response, const struct error *err)
 {
-    struct error refusal;
+    struct error cause;
 
     claim->request = NULL;
-    if (response && http_is_success(response->status))
+    if (engine_succeeded(response, err, ERROR_IMAGE, &cause))
         return true;
-    if (response)
-        engine_refusal(response, ERROR_IMAGE, &refusal);
-    fail(claim, response ? &refusal : err);
+    fail(claim, &cause);
     return false;
 }
 

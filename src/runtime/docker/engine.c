@@ -55,6 +55,15 @@ bool engine_refusal(const struct http_response *response, enum error_kind kind, 
                      SLICE_BRIEF(buf_slice(&response->body)));
 }
 
+bool engine_succeeded(const struct http_response *response, const struct error *failure, enum error_kind kind,
+                      struct error *err)
+{
+    if (response)
+        return http_is_success(response->status) || engine_refusal(response, kind, err);
+    *err = *failure;
+    return false;
+}
+
 static const char *way_out(const struct engine *engine)
 {
     const char *socket_path = engine->host.endpoint.unix_path;
@@ -87,14 +96,12 @@ void engine_lost(struct engine *engine, const struct error *cause)
 static bool probe_succeeded(struct engine *engine, const struct http_response *response,
                             const struct error *err)
 {
-    struct error refusal;
+    struct error cause;
 
     engine->probe = NULL;
-    if (response && http_is_success(response->status))
+    if (engine_succeeded(response, err, ERROR_UNAVAILABLE, &cause))
         return true;
-    if (response)
-        engine_refusal(response, ERROR_UNAVAILABLE, &refusal);
-    engine_lost(engine, response ? &refusal : err);
+    engine_lost(engine, &cause);
     return false;
 }
 

@@ -61,5 +61,10 @@ void engine_cancel_check(struct engine *engine, struct engine_check *check);
 /* The body as JSON; absent if it is not. */
 struct slice engine_json(const struct http_response *response);
 
+/* Whether a request succeeded, given what its `done` was. If not, `err` is `failure`, or the engine's refusal
+ * with that `kind`. */
+bool engine_succeeded(const struct http_response *response, const struct error *failure, enum error_kind kind,
+                      struct error *err);
+
 /* Sets `err` to what the engine said in a response that is not a success. Returns false. */
 bool engine_refusal(const struct http_response *response, enum error_kind kind, struct error *err);

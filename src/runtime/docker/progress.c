@@ -58,11 +58,7 @@ bool progress_end(struct progress *progress, const struct http_response *respons
                   struct error *err)
 {
     read_report(progress);
-    if (lost)
-        *err = *lost;
-    else if (!http_is_success(response->status))
-        engine_refusal(response, ERROR_IMAGE, err);
-    else
+    if (engine_succeeded(response, lost, ERROR_IMAGE, err))
         *err = progress->fault;
     progress->fault.kind = ERROR_NONE;
     return err->kind == ERROR_NONE;
