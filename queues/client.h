@@ -28,6 +28,14 @@ struct client_ops {
 
     /* Removes what the client made at the broker and calls `closed`, after which the client is gone. */
     void (*close)(struct client *client);
+
+    /* The next two are for forwarding, and only the clients that can forward have them. */
+
+    /* False during an outage that the client is riding out, when requests would only pile up in it. */
+    bool (*is_up)(const struct client *client);
+
+    /* Drops a request, if the far side cannot have accepted it, and returns whether it did. */
+    bool (*recall)(struct client *client, struct slice job_id);
 };
 
 struct client {

@@ -270,8 +270,8 @@ struct client *kafka_client_open(struct net *net, const struct queue_config *con
     client->loop = net_loop(net);
     client->config = config;
     client->tell = (struct deferred){.run = tell, .context = client};
-    client->reply_topic = topic_temporary_name(config->replies, err);
-    if (client->reply_topic && open_handles(client, err)) {
+    client->reply_topic = topic_temporary_name(config->replies);
+    if (open_handles(client, err)) {
         set_up(client);
         return &client->client;
     }

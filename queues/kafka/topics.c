@@ -2,7 +2,7 @@
 
 #include "base/buf.h"
 #include "base/clock.h"
-#include "queues/unique_name.h"
+#include "base/random.h"
 
 #include <string.h>
 
@@ -18,11 +18,11 @@ enum {
     RECHECK_MS = 20,
 };
 
-char *topic_temporary_name(const char *replies, struct error *err)
+char *topic_temporary_name(const char *replies)
 {
     AUTO_FREE char *prefix = mem_format("%s" TEMPORARY, replies);
 
-    return unique_name(prefix, '-', err);
+    return random_name(prefix, '-');
 }
 
 bool topic_is_temporary(const char *name, const char *replies)

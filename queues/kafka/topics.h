@@ -6,7 +6,7 @@
 #include <librdkafka/rdkafka.h>
 
 /* A name, to free(), for a caller's own reply topic. The caller deletes it, and no worker makes it again. */
-char *topic_temporary_name(const char *replies, struct error *err);
+char *topic_temporary_name(const char *replies);
 bool topic_is_temporary(const char *name, const char *replies);
 
 /* Starts to look the topic up, if it is new to `rk`. Producing to it would leave that for up to a second. */

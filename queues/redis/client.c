@@ -2,10 +2,10 @@
  * them. The other connection follows a reply stream that is this client's alone, and so can be read from its
  * start and trimmed at will. */
 #include "base/log.h"
+#include "base/random.h"
 #include "net/redis.h"
 #include "queues/redis/names.h"
 #include "queues/redis/open.h"
-#include "queues/unique_name.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -27,7 +27,8 @@ struct request {
     struct request *prev, *next;
     size_t job_id_size;
     size_t size;
-    char bytes[]; /* the job id, then the envelope */
+    bool in_doubt; /* it was sent, and the connection was lost before the answer */
+    char bytes[];  /* the job id, then the envelope */
 };
 
 struct redis_client {
@@ -131,6 +132,28 @@ static void send_request(struct client *base, struct slice job_id, struct slice 
         memcpy(request->bytes + job_id.size, envelope.data, envelope.size);
     DL_APPEND(client->unsent, request);
     send_requests(client);
+}
+
+static bool is_up(const struct client *base)
+{
+    const struct redis_client *client = CONTAINER_OF(base, struct redis_client, client);
+
+    return !client->refused && redis_is_up(client->writer) && redis_is_up(client->reader);
+}
+
+static bool recall(struct client *base, struct slice job_id)
+{
+    struct redis_client *client = CONTAINER_OF(base, struct redis_client, client);
+    struct request *request;
+
+    DL_FOREACH(client->unsent, request)
+        if (slice_equal((struct slice){request->bytes, request->job_id_size}, job_id))
+            break;
+    if (!request || request->in_doubt)
+        return false;
+    DL_DELETE(client->unsent, request);
+    free(request);
+    return true;
 }
 
 static void add_id(struct redis *redis, uint64_t ms, uint64_t sequence)
@@ -257,7 +280,10 @@ static void on_down(void *context, const struct error *cause)
 static void on_writer_down(void *context, const struct error *cause)
 {
     struct redis_client *client = context;
+    struct request *request;
 
+    DL_FOREACH(client->sent, request)
+        request->in_doubt = true;
     DL_CONCAT(client->sent, client->unsent);
     client->unsent = client->sent;
     client->sent = NULL;
@@ -335,9 +361,10 @@ static void close_client(struct client *base)
     remove_reply_stream(client);
 }
 
-struct client *redis_client_open(struct net *net, const struct queue_config *config, struct error *err)
+struct client *redis_client_open(struct net *net, const struct queue_config *config, struct error *err UNUSED)
 {
-    static const struct client_ops ops = {.send = send_request, .close = close_client};
+    static const struct client_ops ops = {
+        .send = send_request, .close = close_client, .is_up = is_up, .recall = recall};
     static const struct redis_events reader_events = {on_reader_up, on_down, on_recovered};
     static const struct redis_events writer_events = {on_writer_up, on_writer_down, on_recovered};
     const struct redis_options options = {
@@ -345,16 +372,11 @@ struct client *redis_client_open(struct net *net, const struct queue_config *con
         .patience_ms = PATIENCE_MS,
         .longest_backoff_ms = LONGEST_BACKOFF_MS,
     };
-    char *reply_stream = unique_name(config->replies, ':', err);
-
-    if (!reply_stream)
-        return NULL;
-
     struct redis_client *client = mem_alloc(sizeof(*client));
 
     client->client.ops = &ops;
     client->config = config;
-    client->reply_stream = reply_stream;
+    client->reply_stream = random_name(config->replies, ':');
     client->read_count = 1;
     client->deadline = timer_new(net_loop(net), on_deadline, client);
     client->writer = redis_open(net, &options, &writer_events, client);

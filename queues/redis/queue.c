@@ -1,8 +1,8 @@
 /* A Redis queue's life: opening, outages, tidying and closing. */
 #include "base/log.h"
+#include "base/random.h"
 #include "queues/redis/internal.h"
 #include "queues/redis/open.h"
-#include "queues/unique_name.h"
 
 #include <math.h>
 
@@ -252,7 +252,7 @@ static void connect_both(struct redis_queue *queue, struct net *net)
 }
 
 struct queue *redis_queue_open(struct net *net, const struct queue_config *config, const char *worker,
-                               struct error *err)
+                               struct error *err UNUSED)
 {
     static const struct queue_ops ops = {
         .allow = take_allow,
@@ -265,11 +265,7 @@ struct queue *redis_queue_open(struct net *net, const struct queue_config *confi
     };
 
     /* Workers in containers can share a host name and a process id, but must not share leases. */
-    char *consumer = unique_name(worker, ':', err);
-
-    if (!consumer)
-        return NULL;
-
+    char *consumer = random_name(worker, ':');
     struct redis_queue *queue = mem_alloc(sizeof(*queue));
 
     queue->queue = (struct queue){

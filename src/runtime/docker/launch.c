@@ -1,11 +1,11 @@
 /* The requests that take a container from a spec to a running guest. */
 #include "base/json.h"
 #include "base/log.h"
+#include "base/random.h"
 #include "runtime/docker/container.h"
 #include "runtime/docker/create.h"
 #include "runtime/docker/mounts.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 
 enum {
@@ -87,10 +87,9 @@ static void prepare(struct docker_container *container)
 
 static void choose_name(struct docker_container *container)
 {
-    uint64_t number = uv_hrtime();
+    AUTO_FREE char *name = random_name("toolq", '-');
 
-    uv_random(NULL, NULL, &number, sizeof(number), 0, NULL);
-    snprintf(container->name, sizeof(container->name), "toolq-%016" PRIx64, number);
+    snprintf(container->name, sizeof(container->name), "%s", name);
 }
 
 static bool accept_warnings(struct docker_container *container, struct slice warnings, struct error *err)
