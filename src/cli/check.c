@@ -1,6 +1,6 @@
 #include "base/utf8.h"
 #include "cli/cli.h"
-#include "config/config.h"
+#include "config/remote.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -18,6 +18,8 @@ static void summarise_rule(struct buf *out, const struct rule *rule)
     buf_printf(out, ": %s", executor_name(spec->executor));
     if (spec->executor == EXECUTOR_LOCAL)
         buf_append_text(out, ", no isolation");
+    else if (spec->remote)
+        buf_printf(out, ", to %s", spec->remote->place);
     else
         buf_printf(out, ", %s, image %s, network %s", mode_name(spec->mode), spec->image, spec->network_mode);
     buf_printf(out, ", %" PRId64 " attempt%s\n", rule->max_attempts, rule->max_attempts == 1 ? "" : "s");

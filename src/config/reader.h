@@ -28,6 +28,12 @@ bool spec_has_option(const char *name);
 /* Appends the members `name` and `options`. */
 void spec_write(const struct spec *spec, enum secrets secrets, struct buf *out);
 
+/* `options` may be NULL. remote_write() appends members, and remote_free() accepts NULL. */
+struct remote *remote_read(const struct node *options, struct error *err);
+bool remote_has_option(const char *name);
+void remote_write(const struct remote *remote, enum secrets secrets, struct buf *out);
+void remote_free(struct remote *remote);
+
 /* `node` may be NULL. Call queue_config_release() on each of the config's queues, even if this fails. */
 bool queue_configs_read(struct config *config, const struct node *node, struct error *err);
 void queue_config_describe(const struct queue_config *queue, struct buf *out);

@@ -1,7 +1,8 @@
 #include "config/reader.h"
 #include "config/spec_types.h"
 
-static const struct choice executors[] = {{"docker", EXECUTOR_DOCKER}, {"local", EXECUTOR_LOCAL}, {0}};
+static const struct choice executors[] = {
+    {"docker", EXECUTOR_DOCKER}, {"local", EXECUTOR_LOCAL}, {"qworker", EXECUTOR_QWORKER}, {0}};
 static const struct choice modes[] = {
     {"warm", MODE_WARM}, {"clean", MODE_CLEAN}, {"ephemeral", MODE_EPHEMERAL}, {0}};
 static const struct choice pull_policies[] = {
@@ -76,7 +77,7 @@ const char *mode_name(enum mode mode)
 
 bool spec_has_option(const char *name)
 {
-    return settings_find(option_table, name);
+    return settings_find(option_table, name) || remote_has_option(name);
 }
 
 static bool check_one_image(const struct node *options, struct error *err)
@@ -104,7 +105,7 @@ static bool read_executor(struct spec *spec, const struct node *name, struct err
         return false;
     if (strcmp(name->text, "docker-sandbox") == 0)
         return node_fail(name, err, "is `docker-sandbox`, a name reserved for later use: use `docker`");
-    if (strcmp(name->text, "k8s") == 0 || strcmp(name->text, "qworker") == 0)
+    if (strcmp(name->text, "k8s") == 0)
         return node_fail(name, err, "is `%s`, which is not supported by this version of toolq: use `docker`",
                          name->text);
     return setting_read(&executor_setting, name, spec, err);
@@ -284,13 +285,25 @@ static bool read_options(struct spec *spec, const struct node *options, const st
            settle_pool(spec, options, inherited, err) && check_mounts(spec, options, inherited, err);
 }
 
+static bool read_remote(struct spec *spec, const struct node *options, struct error *err)
+{
+    NODE_FOREACH(option, options)
+        if (option->type != JSON_NULL && option->key && settings_find(option_table, option->key))
+            return node_fail(option, err, "has no effect under `qworker`: set it in the far pool's policy");
+    spec->mode = MODE_NONE;
+    spec->remote = remote_read(options, err);
+    return spec->remote;
+}
+
 struct spec *spec_read(const struct node *name, const struct node *options,
                        const struct inheritance *inherited, struct error *err)
 {
     struct spec *spec = spec_ref(mem_alloc(sizeof(*spec)));
     AUTO_BUF struct buf description = {0};
 
-    if (!read_executor(spec, name, err) || !read_options(spec, options, inherited, err)) {
+    if (!read_executor(spec, name, err) ||
+        !(spec->executor == EXECUTOR_QWORKER ? read_remote(spec, options, err)
+                                             : read_options(spec, options, inherited, err))) {
         spec_unref(spec);
         return NULL;
     }
@@ -305,7 +318,9 @@ void spec_write(const struct spec *spec, enum secrets secrets, struct buf *out)
     setting_write(&executor_setting, spec, secrets, out);
     json_key(out, "options");
     buf_append_byte(out, '{');
-    for (const struct setting *option = option_table; option->name; option++)
+    if (spec->remote)
+        remote_write(spec->remote, secrets, out);
+    for (const struct setting *option = option_table; option->name && !spec->remote; option++)
         if (spec->executor != EXECUTOR_LOCAL || !option->needs_container)
             setting_write(option, spec, secrets, out);
     buf_append_byte(out, '}');
@@ -313,7 +328,7 @@ void spec_write(const struct spec *spec, enum secrets secrets, struct buf *out)
 
 bool spec_reaches_outside(const struct spec *spec)
 {
-    if (spec->executor == EXECUTOR_LOCAL || strcmp(spec->network_mode, "none") != 0)
+    if (spec->executor != EXECUTOR_DOCKER || strcmp(spec->network_mode, "none") != 0)
         return true;
     for (size_t i = 0; i < spec->volumes.count; i++)
         if (strcmp(strrchr(spec->volumes.items[i], ':'), ":rw") == 0)
@@ -332,5 +347,6 @@ void spec_unref(struct spec *spec)
     if (!spec || --spec->references > 0)
         return;
     settings_release(option_table, spec);
+    remote_free(spec->remote);
     free(spec);
 }

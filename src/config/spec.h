@@ -7,12 +7,14 @@
 
 enum executor {
     EXECUTOR_DOCKER,
-    EXECUTOR_LOCAL
+    EXECUTOR_LOCAL,
+    EXECUTOR_QWORKER
 };
 enum mode {
     MODE_WARM,
     MODE_CLEAN,
-    MODE_EPHEMERAL
+    MODE_EPHEMERAL,
+    MODE_NONE /* there is no sandbox here; it has no name */
 };
 enum pull_policy {
     PULL_MISSING,
@@ -36,7 +38,9 @@ struct spec {
     char digest[DIGEST_TEXT_SIZE]; /* equal for specs that can share containers */
     enum executor executor;
 
-    /* For every executor. `local` is always MODE_WARM, with no spares. */
+    struct remote *remote; /* for `qworker`, which uses nothing below; otherwise NULL */
+
+    /* For every sandbox. `local` is always MODE_WARM, with no spares. */
     enum mode mode;
     struct strlist env;            /* NAME=value */
     struct strlist shell;          /* the words before a command string */
