@@ -30,7 +30,7 @@ static const struct tool *choose(const struct envelope *envelope, const struct r
     return NULL;
 }
 
-static double timeout_for(const struct envelope *envelope, const struct rule *rule)
+double tool_timeout(const struct envelope *envelope, const struct rule *rule)
 {
     if (envelope->timeout_seconds == 0)
         return rule->timeout_seconds > 0 ? rule->timeout_seconds : DEFAULT_TIMEOUT_SECONDS;
@@ -46,7 +46,7 @@ const struct tool *tool_prepare(struct call *call, const struct envelope *envelo
 
     if (!tool)
         return NULL;
-    call->timeout_seconds = timeout_for(envelope, route->target);
+    call->timeout_seconds = tool_timeout(envelope, route->target);
     call->run = (struct frame_run){
         .max_output_bytes = (uint64_t)spec->max_output_bytes,
         .max_file_bytes = max_result_bytes,

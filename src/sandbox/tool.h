@@ -25,6 +25,9 @@ struct tool {
 
 extern const struct tool ping_tool, shell_tool, python_tool, import_tool, worker_command_tool;
 
+/* The seconds that one run may take. */
+double tool_timeout(const struct envelope *envelope, const struct rule *rule);
+
 /* Chooses the tool for a routed envelope, and fills in the call. */
 const struct tool *tool_prepare(struct call *call, const struct envelope *envelope, const struct route *route,
                                 size_t max_result_bytes, struct error *err);

@@ -8,26 +8,16 @@
 static const char *const our_members[] = {"success",   "status",   "result", "error",
                                           "timestamp", "metadata", NULL};
 static const char *const our_metadata[] = {
-    "job_id",
-    "trace_id",
-    "tool",
-    "rule",
-    "executor",
-    "mode",
-    "container_id",
-    "worker",
-    "attempt",
-    "queue_ms",
-    "run_ms",
-    "cpu_ms",
-    "error_kind",
-    "retryable",
-    "tool_metadata",
-    "peak_memory_bytes",
-    "input_line",
-    "input_hash",
-    NULL,
+    "job_id",     "trace_id",   "tool",          "rule",
+    "executor",   "mode",       "container_id",  "worker",
+    "attempt",    "queue_ms",   "run_ms",        "cpu_ms",
+    "error_kind", "retryable",  "tool_metadata", "peak_memory_bytes",
+    "input_line", "input_hash", "forwarded_to",  NULL,
 };
+
+/* What each pool that a call passes through says for itself. */
+static const char *const hop_metadata[] = {"job_id", "trace_id", "tool",     "rule",         "executor",
+                                           "worker", "attempt",  "queue_ms", "forwarded_to", NULL};
 
 /* The members before `metadata`, as JSON. */
 struct verdict {
@@ -107,6 +97,14 @@ static void put_tool_metadata(struct buf *out, struct slice metadata)
     buf_append_byte(out, '}');
 }
 
+static void put_far_metadata(struct buf *out, struct slice metadata)
+{
+    copy_members(out, metadata, hop_metadata, false);
+    json_put_raw(out, "forwarded_to", SLICE("{"));
+    copy_members(out, metadata, hop_metadata, true);
+    buf_append_byte(out, '}');
+}
+
 /* Either member can tell of failure: ai-parrot's `success` is true unless a tool thinks to set it. */
 static struct verdict verdict_of_tool(struct slice tool_result, struct buf *scratch)
 {
@@ -162,12 +160,12 @@ enum error_kind result_write(struct buf *out, const struct result *result)
 
     json_put_raw(out, "metadata", SLICE("{"));
     put_facts(out, &result->facts);
-    if (verdict.kind) {
+    if (verdict.kind && !(result->is_relayed && json_get(verdict.tool_metadata, "error_kind").size > 0)) {
         json_put_text(out, "error_kind", error_kind_name(verdict.kind));
         json_put_raw(out, "retryable",
                      error_kind_is_retryable(verdict.kind) ? SLICE("true") : SLICE("false"));
     }
-    put_tool_metadata(out, verdict.tool_metadata);
+    (result->is_relayed ? put_far_metadata : put_tool_metadata)(out, verdict.tool_metadata);
     buf_append(out, SLICE("}}"));
     return verdict.kind;
 }

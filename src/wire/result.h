@@ -35,10 +35,11 @@ struct result {
     const struct error *failure; /* NULL on success */
     struct slice payload;        /* JSON for `result`; null if empty */
     struct slice tool_result;    /* instead of those two: a ToolResult that the tool wrote, validated */
+    bool is_relayed; /* another pool wrote `tool_result`, whose kind of error and costs then stand */
     struct result_facts facts;
 };
 
-/* Appends the result, and returns its kind of error. */
+/* Appends the result, and returns its kind of error: ERROR_TOOL_ERROR for any that is relayed. */
 enum error_kind result_write(struct buf *out, const struct result *result);
 
 /* Appends what result_write() made of a program's output, with that output cut so that the whole takes at

@@ -39,6 +39,7 @@ static bool is_crowded(const struct job *job)
 
 static void leave_pool(struct job *job)
 {
+    forward_withdraw(job);
     pool_withdraw(&job->ticket);
     call_abandon(&job->call);
     tool_release(&job->call);
@@ -73,6 +74,12 @@ static void settle(struct job *job, struct result result, bool is_output)
 static void fail(struct job *job, const struct error *err)
 {
     settle(job, (struct result){.failure = err}, false);
+}
+
+void job_relay(struct job *job, struct slice result)
+{
+    settle(job, (struct result){.tool_result = result, .is_relayed = true},
+           job->route.builtin == BUILTIN_SHELL || job->route.builtin == BUILTIN_PYTHON);
 }
 
 void job_hand_back(struct job *job)
@@ -123,7 +130,10 @@ static void start(struct job *job)
     job->attempts++;
     job->queue_us = clock_now_us() - job->enqueued_at_us;
     lanes_move(job, JOB_RUNNING);
-    call_start(&job->call);
+    if (rule_forwards(job->route.target))
+        forward_send(job);
+    else
+        call_start(&job->call);
 }
 
 static void on_placed(struct call *call)
@@ -167,6 +177,10 @@ static bool ask_for_sandbox(struct job *job)
 {
     struct error err;
 
+    if (rule_forwards(job->route.target)) {
+        forward_request(job);
+        return true;
+    }
     if (pool_request(job->worker->pool, &job->ticket, &job->call, job->route.target, job->envelope.tenant,
                      job->envelope.user, &err))
         return true;
@@ -251,6 +265,8 @@ static bool plan(struct job *job, struct error *err)
         !has_attempts_left(job, "its worker died or stopped", err) || !is_in_time(job, err))
         return false;
     job->lane = &job->worker->lanes[job->route.target->index];
+    if (rule_forwards(job->route.target))
+        return forward_check(job, err);
     job->tool = tool_prepare(&job->call, &job->envelope, &job->route,
                              (size_t)job->worker->config->max_result_bytes, err);
     return job->tool;

@@ -129,6 +129,7 @@ static void withdraw_tickets(struct worker *worker, struct lane *lane)
     while (lane->ticketed && lane->count[JOB_TICKETED] > ticket_limit(worker, lane)) {
         struct job *youngest = lane->ticketed->prev;
 
+        forward_withdraw(youngest);
         pool_withdraw(&youngest->ticket);
         lanes_move(youngest, JOB_LINED_UP);
     }
@@ -162,11 +163,14 @@ bool lanes_are_sharing(const struct worker *worker, int64_t now_us)
 
 static void review(struct worker *worker, struct lane *lane, int64_t now_us)
 {
+    bool forwards = rule_forwards(lane->rule);
+
     expire_all(lane->lined_up);
     expire_all(lane->ticketed);
-    lane->engine_down = lane->ticketed && pool_is_engine_down(&lane->ticketed->ticket);
+    lane->engine_down = lane->ticketed && (forwards ? forward_is_held_up(lane->ticketed)
+                                                    : pool_is_engine_down(&lane->ticketed->ticket));
     lane->stalled = worker->lane_count > 1 && lane->ticketed &&
-                    (lane->engine_down || pool_is_stalled(&lane->ticketed->ticket, now_us));
+                    (lane->engine_down || (!forwards && pool_is_stalled(&lane->ticketed->ticket, now_us)));
     withdraw_tickets(worker, lane);
     if (lane->engine_down) {
         share(worker, lane->lined_up, 0, now_us, now_us);
@@ -196,6 +200,12 @@ void lanes_measure_aside(const struct worker *worker, size_t *jobs, size_t *byte
     const struct lane *lane;
     size_t blocked = 0;
 
+    /* A call that has come back round can be refused only if it is read, however full the worker is. */
+    if (forwarder_suspects_loop(worker->forwarder, clock_now_us())) {
+        *jobs = worker->count[JOB_LINED_UP] + 1;
+        *bytes = worker->waiting_bytes;
+        return;
+    }
     *jobs = *bytes = 0;
     DL_FOREACH(worker->active_lanes, lane) {
         if (!is_blocked(worker, lane))

@@ -31,12 +31,14 @@ static bool has_started(const struct worker *worker)
     LL_FOREACH(worker->sources, source)
         if (!source->ready)
             return false;
-    return pool_count_engines(worker->pool, RUNTIME_CONNECTING) == 0;
+    return pool_count_engines(worker->pool, RUNTIME_CONNECTING) == 0 &&
+           !forwarder_is_starting(worker->forwarder);
 }
 
 static void serve(struct worker *worker)
 {
-    bool able = worker->role == WORKER_EMBEDDED || pool_count_engines(worker->pool, RUNTIME_UP) > 0;
+    bool able = worker->role == WORKER_EMBEDDED || pool_count_engines(worker->pool, RUNTIME_UP) > 0 ||
+                forwarder_is_able(worker->forwarder);
 
     if (worker->state == WORKER_STARTING && has_started(worker)) {
         worker->state = WORKER_SERVING;
@@ -44,7 +46,7 @@ static void serve(struct worker *worker)
             worker->events->ready(worker->context);
     }
 
-    /* With no engine, jobs are better off where another worker can have them. */
+    /* With no engine or far pool, jobs are better off where another worker can have them. */
     if (able)
         lanes_admit(worker);
     else
@@ -59,6 +61,7 @@ static void begin_closing(struct worker *worker)
     worker->state = WORKER_CLOSING;
     timer_stop(worker->drain_deadline);
     error_set(&reason, ERROR_WORKER_LOST, "its worker was stopped, and `drain_seconds` ran out");
+    forwarder_close(worker->forwarder, &reason);
     pool_close(worker->pool, &reason);
 }
 
@@ -79,8 +82,9 @@ static void finish_if_closed(struct worker *worker)
     LL_FOREACH(worker->sources, source)
         if (source->queue)
             return;
-    if (worker->pool)
+    if (worker->pool || !forwarder_is_closed(worker->forwarder))
         return;
+    forwarder_free(worker->forwarder);
     LL_FOREACH_SAFE(worker->sources, source, next)
         free(source);
     timer_free(worker->tick);
@@ -107,7 +111,7 @@ static void on_change(void *context)
     worker_changed(context);
 }
 
-static void on_engines_changed(void *context)
+void worker_engines_changed(void *context)
 {
     struct worker *worker = context;
 
@@ -117,8 +121,12 @@ static void on_engines_changed(void *context)
 
 static void on_tick(void *context)
 {
-    lanes_review(context, clock_now_us());
-    worker_changed(context);
+    struct worker *worker = context;
+    int64_t now_us = clock_now_us();
+
+    forwarder_review(worker->forwarder, now_us);
+    lanes_review(worker, now_us);
+    worker_changed(worker);
 }
 
 /* Every job is being delivered by now, which is what a queue needs in order to close. */
@@ -196,7 +204,7 @@ struct worker *worker_new(struct net *net, const struct config *config, const ch
         .worker = name,
         .max_containers = (size_t)config->max_containers,
         .resident = role == WORKER_SERVICE,
-        .engines_changed = on_engines_changed,
+        .engines_changed = worker_engines_changed,
         .closed = on_pool_closed,
         .context = worker,
     };
@@ -208,6 +216,7 @@ struct worker *worker_new(struct net *net, const struct config *config, const ch
     worker->events = events;
     worker->context = context;
     worker->pool = pool_new(net, &settings);
+    worker->forwarder = forwarder_new(net, worker);
     worker->lane_count = policy_rule_count(config->policy);
     worker->lanes = mem_alloc(worker->lane_count * sizeof(struct lane));
     for (size_t i = 0; i < worker->lane_count; i++)
@@ -221,9 +230,14 @@ struct worker *worker_new(struct net *net, const struct config *config, const ch
 
 bool worker_prepare(struct worker *worker, struct error *err)
 {
-    for (size_t i = 0; i < worker->lane_count; i++)
-        if (!pool_prepare(worker->pool, worker->lanes[i].rule, err))
-            return error_wrap(err, "rule `%s`", worker->lanes[i].rule->key);
+    for (size_t i = 0; i < worker->lane_count; i++) {
+        const struct rule *rule = worker->lanes[i].rule;
+
+        if (rule_forwards(rule))
+            forwarder_prepare(worker->forwarder, rule);
+        else if (!pool_prepare(worker->pool, rule, err))
+            return error_wrap(err, "rule `%s`", rule->key);
+    }
     return true;
 }
 

@@ -4,6 +4,7 @@
 
 #include "sandbox/pool.h"
 #include "sandbox/tool.h"
+#include "worker/forward.h"
 #include "worker/worker.h"
 
 #include <utlist.h>
@@ -36,7 +37,8 @@ struct job {
     const struct tool *tool;
     struct call call;
     struct ticket ticket;
-    unsigned attempts; /* runs begun, here or elsewhere */
+    struct parcel parcel; /* in place of the ticket, if its rule forwards */
+    unsigned attempts;    /* runs begun, here or elsewhere */
     int64_t taken_at_us;
     int64_t enqueued_at_us;  /* on this machine's steady clock */
     int64_t queue_us;        /* from then until its last start */
@@ -83,6 +85,7 @@ struct worker {
 
     enum worker_state state;
     struct pool *pool; /* NULL once closed */
+    struct forwarder *forwarder;
     struct source *sources;
     struct lane *lanes; /* by the index of their rule */
     size_t lane_count;
@@ -107,6 +110,7 @@ static inline size_t count_admitted(const size_t count[JOB_STATE_COUNT])
 
 /* worker.c */
 void worker_changed(struct worker *worker);
+void worker_engines_changed(void *worker);
 
 /* intake.c */
 void intake_update(struct worker *worker, bool open);
@@ -130,6 +134,9 @@ void job_begun(struct job *job);
 
 /* Answers a job that has not started, if its time has passed. */
 bool job_expire(struct job *job);
+
+/* Answers a forwarded job with the far pool's ToolResult, which is valid JSON. */
+void job_relay(struct job *job, struct slice result);
 
 void job_hand_back(struct job *job);
 void job_released(struct job *job);
