@@ -8,7 +8,7 @@ AC_PROG_CC
 AM_PROG_AR
 AC_PROG_RANLIB
 
-PKG_CHECK_MODULES([DEPS], [libuv libcurl hiredis libcjson libarchive libcrypto libmicrohttpd rdkafka >= 1.9])
+PKG_CHECK_MODULES([DEPS], [libuv libcurl >= 7.80 hiredis libcjson libarchive libcrypto libmicrohttpd rdkafka >= 1.9])
 PKG_CHECK_MODULES([CHECK], [check], [], [AC_MSG_WARN([`make check' needs the Check library])])
 AC_CHECK_HEADER([uthash.h], [], [AC_MSG_ERROR([uthash.h is missing: install uthash-dev])])
 

@@ -1,4 +1,5 @@
 /* Picks the kind of queue or client by the configured broker. */
+#include "queues/http/open.h"
 #include "queues/kafka/open.h"
 #include "queues/redis/open.h"
 
@@ -8,6 +9,7 @@ static const struct {
 } brokers[] = {
     [BROKER_REDIS] = {redis_queue_open, redis_client_open},
     [BROKER_KAFKA] = {kafka_queue_open, kafka_client_open},
+    [BROKER_HTTP] = {.open_client = http_client_open}, /* never among the `queues` that a worker serves */
 };
 
 struct queue *queue_open(struct net *net, const struct queue_config *config, const char *worker,

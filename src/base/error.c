@@ -22,6 +22,7 @@ static const char *const kind_names[] = {
     [ERROR_NO_RESULT] = "no_result",
     [ERROR_IMAGE] = "image",
     [ERROR_SANDBOX] = "sandbox",
+    [ERROR_NO_CAPACITY] = "no_capacity",
     [ERROR_WORKER_LOST] = "worker_lost",
 };
 

@@ -30,6 +30,7 @@ enum error_kind {
     /* The infrastructure's */
     ERROR_IMAGE,
     ERROR_SANDBOX,
+    ERROR_NO_CAPACITY,
     ERROR_WORKER_LOST,
 
     /* These never reach a ToolResult. */

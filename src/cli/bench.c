@@ -16,6 +16,7 @@ enum {
 struct arguments {
     struct load_plan plan;
     const char *config_path;
+    const char *url;
     const char *envelope;
     bool json;
 };
@@ -38,6 +39,7 @@ static struct arguments read_arguments(int argc, char **argv)
         PATIENCE,
         ENVELOPE,
         EXPECT,
+        URL,
         JSON,
     };
     static const struct option options[] = {
@@ -48,6 +50,7 @@ static struct arguments read_arguments(int argc, char **argv)
         {"patience-seconds", required_argument, NULL, PATIENCE},
         {"envelope", required_argument, NULL, ENVELOPE},
         {"expect", required_argument, NULL, EXPECT},
+        {"url", required_argument, NULL, URL},
         {"json", no_argument, NULL, JSON},
         CLI_COMMON_OPTIONS,
     };
@@ -76,6 +79,9 @@ static struct arguments read_arguments(int argc, char **argv)
             break;
         case EXPECT:
             given.plan.expected_stdout = optarg;
+            break;
+        case URL:
+            given.url = optarg;
             break;
         case JSON:
             given.json = true;
@@ -181,10 +187,11 @@ static int run(int argc, char **argv)
         return cli_misuse(&bench_command, "--envelope is not JSON: %s", err.message);
 
     AUTO_CONFIG struct config *config = config_load(given.config_path, &err);
-    if (!config)
+    if (!config || (given.url && !config_send_to(config, given.url, &err)))
         return cli_fail(&err);
     if (config->queue_count == 0)
-        return cli_misuse(&bench_command, "there is no queue to send to; give -c a file that has `queues`");
+        return cli_misuse(&bench_command,
+                          "there is no queue to send to; give -c a file that has `queues`, or --url");
     return measure(&config->queues[0], &given);
 }
 
@@ -203,6 +210,7 @@ const struct command bench_command = {
         "      --expect TEXT     count a call as failed unless this is its stdout\n"
         "      --patience-seconds N\n"
         "                        give up after this long without a result (default: 60)\n"
+        "      --url URL         send to a worker's HTTP listener, with the token in $TOOLQ_TOKEN\n"
         "      --json            report as JSON\n" CLI_COMMON_USAGE,
     .run = run,
 };

@@ -40,10 +40,11 @@ static void summarise(struct buf *out, const struct config *config)
         buf_printf(out, ": requests %s, replies %s, dead %s, group %s\n", queue->requests, queue->replies,
                    queue->dead, queue->group);
     }
+    if (config->http)
+        buf_printf(out, "http     %s, %s\n", config->http->server.listen,
+                   config->http->server.token ? "with a token" : "no token");
     for (size_t i = 0; i < policy_rule_count(config->policy); i++)
         summarise_rule(out, policy_rule(config->policy, i));
-    if (config->queue_count == 0)
-        buf_append_text(out, "note     there is no queue, and `toolq serve` needs one\n");
     if (unaliased) {
         buf_append_text(out, "note     calls with no tool name or alias will not fall to `*`, as `");
         utf8_append_printable(out, slice_of(unaliased));

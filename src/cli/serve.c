@@ -1,13 +1,15 @@
 #include "base/log.h"
 #include "cli/app.h"
 #include "cli/cli.h"
+#include "queues/http/open.h"
 #include "worker/worker.h"
 
 struct service {
     struct app app;
     const struct config *config;
     const char *name;
-    struct worker *worker; /* NULL once stopped */
+    struct worker *worker;      /* NULL once stopped */
+    struct http_server *server; /* NULL if there is no listener */
     bool draining;
     int status;
 };
@@ -19,6 +21,13 @@ static void on_ready(void *context)
     log_info("worker %s is ready", service->name);
 }
 
+static void on_server_closed(void *context)
+{
+    struct service *service = context;
+
+    loop_stop(service->app.loop);
+}
+
 static void on_stopped(void *context, const struct error *failure)
 {
     struct service *service = context;
@@ -28,7 +37,10 @@ static void on_stopped(void *context, const struct error *failure)
     else if (service->draining)
         log_info("worker %s has stopped", service->name);
     service->worker = NULL;
-    loop_stop(service->app.loop);
+    if (service->server)
+        http_server_close(service->server, on_server_closed, service);
+    else
+        loop_stop(service->app.loop);
 }
 
 static void on_signal(void *context)
@@ -42,12 +54,47 @@ static void on_signal(void *context)
         return;
     }
     log_info("%s", service->draining ? "stopping now" : "draining; a second signal stops at once");
+    if (service->server)
+        http_server_drain(service->server);
     worker_drain(service->worker, service->draining ? 0 : service->config->drain_seconds);
     service->draining = true;
 }
 
+static void tell_live(UNUSED void *context, struct http_incoming *request, UNUSED struct buf *body)
+{
+    http_reply(request, HTTP_OK, HTTP_JSON, SLICE("{\"live\":true}"));
+}
+
+static void tell_ready(void *context, struct http_incoming *request, UNUSED struct buf *body)
+{
+    const struct service *service = context;
+
+    if (service->worker && worker_is_ready(service->worker))
+        http_reply(request, HTTP_OK, HTTP_JSON, SLICE("{\"ready\":true}"));
+    else
+        http_reply(request, HTTP_UNAVAILABLE, HTTP_JSON, SLICE("{\"ready\":false}"));
+}
+
+static bool start_listening(struct service *service, struct error *err)
+{
+    const struct http_config *http = service->config->http;
+
+    service->server = http_server_open(service->app.loop, &http->server, err);
+    if (!service->server)
+        return false;
+    http_server_route(service->server,
+                      (struct http_route){"GET", "/health/live", tell_live, service, .open = true});
+    http_server_route(service->server,
+                      (struct http_route){"GET", "/health/ready", tell_ready, service, .open = true});
+    worker_add_queue(service->worker, http_queue_open(service->app.loop, service->server, http));
+    log_info("listening on http://%s", http_server_address(service->server));
+    return true;
+}
+
 static bool connect_all(struct service *service, struct error *err)
 {
+    if (service->config->http && !start_listening(service, err))
+        return false;
     for (size_t i = 0; i < service->config->queue_count; i++) {
         struct queue *queue = queue_open(service->app.net, &service->config->queues[i], service->name, err);
 
@@ -91,17 +138,15 @@ static int run(int argc, char **argv)
 
     if (!config)
         return cli_fail(&err);
-    if (config->queue_count == 0)
-        return cli_misuse(&serve_command, "there is no queue to serve: give -c a file with, for example,\n"
-                                          "  {\"queues\": [{\"url\": \"redis://127.0.0.1:6379\"}]}");
     return serve(config);
 }
 
 const struct command serve_command = {
     .name = "serve",
-    .summary = "take calls from the queues, and run them",
+    .summary = "take calls from the queues and over HTTP, and run them",
     .usage = "Usage: toolq serve [-c FILE]\n"
              "Takes calls from the configured queues, runs each in a sandbox, and publishes its result.\n"
+             "With `http`, or with no queue, it takes calls at POST /run too (default: 127.0.0.1:9000).\n"
              "TERM or INT drains: running calls get `drain_seconds`. A second signal stops at "
              "once.\n\n" CLI_COMMON_USAGE,
     .run = run,

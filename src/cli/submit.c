@@ -17,6 +17,7 @@ enum {
 
 struct arguments {
     const char *config_path;
+    const char *url;
     const char *input_path;  /* NULL for standard input */
     const char *output_path; /* NULL for standard output */
     size_t most_calls;       /* 0 for the default */
@@ -33,14 +34,13 @@ static struct arguments read_arguments(int argc, char **argv)
 {
     enum {
         RESUME = 256,
+        URL,
         JSON
     };
     static const struct option options[] = {
-        {"output", required_argument, NULL, 'o'},
-        {"concurrency", required_argument, NULL, 'j'},
-        {"resume", no_argument, NULL, RESUME},
-        {"json", no_argument, NULL, JSON},
-        CLI_COMMON_OPTIONS,
+        {"output", required_argument, NULL, 'o'}, {"concurrency", required_argument, NULL, 'j'},
+        {"resume", no_argument, NULL, RESUME},    {"url", required_argument, NULL, URL},
+        {"json", no_argument, NULL, JSON},        CLI_COMMON_OPTIONS,
     };
     struct arguments given = {0};
 
@@ -50,6 +50,8 @@ static struct arguments read_arguments(int argc, char **argv)
             given.output_path = path_of(optarg);
         else if (option == 'j')
             given.most_calls = cli_count(&submit_command, "--concurrency", optarg, 1, MAX_CALLS);
+        else if (option == URL)
+            given.url = optarg;
         given.resume |= option == RESUME;
         given.json |= option == JSON;
     }
@@ -161,7 +163,7 @@ static int run(int argc, char **argv)
     struct error err;
     AUTO_CONFIG struct config *config = config_load(given.config_path, &err);
 
-    if (!config)
+    if (!config || (given.url && !config_send_to(config, given.url, &err)))
         return cli_fail(&err);
 
     AUTO_LINES struct lines input = {.limit = (size_t)config->max_envelope_bytes};
@@ -184,6 +186,7 @@ const struct command submit_command = {
              "  -o, --output FILE     write the results there, and not to standard output\n"
              "      --resume          go on from the results in that file: run what is missing or retryable\n"
              "  -j, --concurrency N   calls in flight (default: 512; with no queue, twice `concurrency`)\n"
+             "      --url URL         send to a worker's HTTP listener, with the token in $TOOLQ_TOKEN\n"
              "      --json            write the summary, on standard error, as JSON\n" CLI_COMMON_USAGE,
     .run = run,
 };

@@ -11,13 +11,13 @@ enum {
 
 static const struct setting config_table[] = {
     {.name = "queues"},
+    {.name = "http"},
     {.name = "policy"},
     {FIELD(integer, concurrency), .fallback = "64", .lowest = 1, .highest = MAX_COUNT},
     {FIELD(integer, max_containers), .fallback = "64", .lowest = 1, .highest = MAX_COUNT},
     {FIELD(seconds, drain_seconds), .fallback = "30", .highest = MAX_SECONDS},
     {FIELD(bytes, max_envelope_bytes), .fallback = "\"16m\"", .lowest = 64, .highest = MAX_MESSAGE_BYTES},
     {FIELD(bytes, max_result_bytes), .fallback = "\"16m\"", .lowest = 64, .highest = MAX_MESSAGE_BYTES},
-    {"http", .unsupported = true},
     {"webhooks", .unsupported = true},
     {"store_url", .unsupported = true},
     {0},
@@ -30,7 +30,8 @@ static bool read_config(struct config *config, const struct node *root, struct e
     if (stray_rules)
         return node_fail(stray_rules, err, "belongs inside `policy`");
     if (!settings_read(config_table, root, config, err) ||
-        !queue_configs_read(config, node_member(root, "queues"), err))
+        !queue_configs_read(config, node_member(root, "queues"), err) ||
+        !http_config_read(config, node_member(root, "http"), err))
         return false;
     config->policy = policy_read(node_member(root, "policy"), config->max_containers, err);
     return config->policy;
@@ -73,6 +74,25 @@ struct config *config_load(const char *path, struct error *err)
     return config;
 }
 
+static void free_queues(struct config *config)
+{
+    for (size_t i = 0; i < config->queue_count; i++)
+        queue_config_release(&config->queues[i]);
+    free(config->queues);
+}
+
+bool config_send_to(struct config *config, const char *url, struct error *err)
+{
+    const char *token = getenv("TOOLQ_TOKEN");
+
+    if (!token || !*token)
+        token = config->http ? config->http->server.token : NULL;
+    free_queues(config);
+    config->queues = mem_alloc(sizeof(*config->queues));
+    config->queue_count = 1;
+    return queue_config_of_http(config->queues, url, token, err);
+}
+
 static void describe_rules(const struct policy *policy, const char *name, bool executors, struct buf *out)
 {
     json_key(out, name);
@@ -99,6 +119,8 @@ void config_describe(const struct config *config, struct buf *out)
         queue_config_describe(&config->queues[i], out);
     }
     buf_append_byte(out, ']');
+    json_key(out, "http");
+    http_config_describe(config->http, out);
     describe_rules(config->policy, "rules", false, out);
     describe_rules(config->policy, "executors", true, out);
     buf_append_byte(out, '}');
@@ -108,9 +130,8 @@ void config_free(struct config *config)
 {
     if (!config)
         return;
-    for (size_t i = 0; i < config->queue_count; i++)
-        queue_config_release(&config->queues[i]);
-    free(config->queues);
+    free_queues(config);
+    http_config_free(config->http);
     policy_unref(config->policy);
     settings_release(config_table, config);
     free(config);

@@ -2,11 +2,13 @@
 #pragma once
 
 #include "config/policy.h"
+#include "net/http_server.h"
 #include "net/redis.h"
 
 enum broker {
     BROKER_REDIS,
     BROKER_KAFKA,
+    BROKER_HTTP, /* a worker's listener, which only a client can open */
 };
 
 struct queue_config {
@@ -26,6 +28,21 @@ struct queue_config {
     struct strlist properties; /* name=value, for librdkafka */
     int64_t partitions;        /* of the topics that toolq makes */
     double drain_seconds;      /* the worker's, which a rebalance gives to running jobs too */
+
+    struct endpoint http; /* its strings are the config's */
+    char *run_path;
+    char *token; /* may be NULL */
+};
+
+/* Makes a zeroed `queue` the BROKER_HTTP at an http:// or https:// URL, to which /run is added unless it ends
+ * so. `token` may be NULL. Fails with ERROR_INVALID. Call queue_config_release() either way. */
+bool queue_config_of_http(struct queue_config *queue, const char *url, const char *token, struct error *err);
+void queue_config_release(struct queue_config *queue);
+
+struct http_config {
+    struct http_server_settings server;
+    int64_t max_waiting; /* calls that the worker has no room for yet */
+    double wait_seconds;
 };
 
 bool config_is_topic_name(struct slice name);
@@ -33,6 +50,7 @@ bool config_is_topic_name(struct slice name);
 struct config {
     struct queue_config *queues;
     size_t queue_count;
+    struct http_config *http; /* NULL if there is no listener */
     struct policy *policy;
     int64_t concurrency;
     int64_t max_containers;
@@ -47,6 +65,10 @@ struct config *config_load(const char *path, struct error *err);
 
 /* Like config_load(), from the text of a file. */
 struct config *config_parse(struct slice text, struct error *err);
+
+/* Puts the workers at an http:// or https:// URL in place of the queues, for a command that sends calls. The
+ * token is TOOLQ_TOKEN, or else `http.token`. */
+bool config_send_to(struct config *config, const char *url, struct error *err);
 
 /* Appends the effective settings as a JSON object, without secrets. */
 void config_describe(const struct config *config, struct buf *out);

@@ -125,7 +125,12 @@ void queue_config_describe(const struct queue_config *queue, struct buf *out)
 
 void queue_config_release(struct queue_config *queue)
 {
-    settings_release(tables[queue->broker], queue);
+    if (queue->broker != BROKER_HTTP)
+        settings_release(tables[queue->broker], queue);
+    free((char *)queue->http.host);
+    free((char *)queue->http.ca_file);
+    free(queue->run_path);
+    free(queue->token);
     redis_address_release(&queue->redis);
     free(queue->bootstrap_servers);
     free(queue->name);

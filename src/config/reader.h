@@ -37,7 +37,12 @@ void remote_free(struct remote *remote);
 /* `node` may be NULL. Call queue_config_release() on each of the config's queues, even if this fails. */
 bool queue_configs_read(struct config *config, const struct node *node, struct error *err);
 void queue_config_describe(const struct queue_config *queue, struct buf *out);
-void queue_config_release(struct queue_config *queue);
+
+/* Reads `http`, which may be NULL, after the queues and limits. Call http_config_free() even if this fails.
+ */
+bool http_config_read(struct config *config, const struct node *node, struct error *err);
+void http_config_describe(const struct http_config *http, struct buf *out);
+void http_config_free(struct http_config *http);
 
 /* Checks a queue whose settings have been read, and whose `url` begins with KAFKA_SCHEME, and names it. */
 #define KAFKA_SCHEME "kafka://"

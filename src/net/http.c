@@ -23,6 +23,8 @@ struct http_exchange {
     struct deferred complete;
     struct timer *silence;
     uint64_t silence_ms;
+    size_t max_body_bytes;
+    bool committed; /* an `at_most_once` request has been sent */
     struct error err;
 };
 
@@ -60,9 +62,9 @@ static size_t on_body(char *bytes, size_t unit UNUSED, size_t size, void *contex
 {
     struct http_exchange *exchange = context;
 
-    if (exchange->response.body.size + size > MAX_BODY_BYTES) {
-        error_set(&exchange->err, ERROR_SYSTEM, "the response from %s is larger than %d bytes",
-                  exchange->transfer.peer, MAX_BODY_BYTES);
+    if (exchange->response.body.size + size > exchange->max_body_bytes) {
+        error_set(&exchange->err, ERROR_SYSTEM, "the response from %s is larger than %zu bytes",
+                  exchange->transfer.peer, exchange->max_body_bytes);
         return 0;
     }
     buf_append(&exchange->response.body, (struct slice){bytes, size});
@@ -70,6 +72,17 @@ static size_t on_body(char *bytes, size_t unit UNUSED, size_t size, void *contex
         loop_defer(exchange->loop, &exchange->hand_over);
     expect_more(exchange);
     return size;
+}
+
+static int before_sending(void *context, UNUSED char *peer_ip, UNUSED char *own_ip, UNUSED int peer_port,
+                          UNUSED int own_port)
+{
+    struct http_exchange *exchange = context;
+
+    if (exchange->committed)
+        return CURL_PREREQFUNC_ABORT;
+    exchange->committed = true;
+    return CURL_PREREQFUNC_OK;
 }
 
 static void complete(void *context)
@@ -88,7 +101,10 @@ static void on_done(struct transfer *transfer, const struct error *err)
 {
     struct http_exchange *exchange = CONTAINER_OF(transfer, struct http_exchange, transfer);
 
-    if (err && exchange->err.kind == ERROR_NONE)
+    if (err && exchange->err.kind == ERROR_NONE && exchange->committed)
+        error_set(&exchange->err, ERROR_WORKER_LOST, "%s took the request, and gave no answer",
+                  transfer->peer);
+    else if (err && exchange->err.kind == ERROR_NONE)
         exchange->err = *err;
     if (exchange->silence)
         timer_stop(exchange->silence);
@@ -140,6 +156,7 @@ struct http_exchange *http_send(struct net *net, const struct http_request *requ
     exchange->context = context;
     exchange->hand_over = (struct deferred){.run = hand_over, .context = exchange};
     exchange->complete = (struct deferred){.run = complete, .context = exchange};
+    exchange->max_body_bytes = request->max_body_bytes ?: MAX_BODY_BYTES;
     exchange->silence_ms = request->silence_ms;
     exchange->silence = request->silence_ms ? timer_new(exchange->loop, on_silence, exchange) : NULL;
     expect_more(exchange);
@@ -151,6 +168,8 @@ struct http_exchange *http_send(struct net *net, const struct http_request *requ
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)request->timeout_ms);
     curl_easy_setopt(curl, CURLOPT_FRESH_CONNECT, (long)request->own_connection);
     curl_easy_setopt(curl, CURLOPT_FORBID_REUSE, (long)request->own_connection);
+    curl_easy_setopt(curl, CURLOPT_PREREQFUNCTION, request->at_most_once ? before_sending : NULL);
+    curl_easy_setopt(curl, CURLOPT_PREREQDATA, exchange);
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, exchange);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);

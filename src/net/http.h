@@ -11,14 +11,27 @@ struct http_request {
     const char *path;           /* with its query; see http_escape() */
     const char *const *headers; /* "Name: value", ending with NULL; or NULL */
     struct slice body;
-    uint64_t timeout_ms; /* for the whole exchange; 0 for none */
-    uint64_t silence_ms; /* for each wait for the next piece of a streamed body; 0 for none */
-    bool own_connection; /* neither reuse one nor leave one open */
+    uint64_t timeout_ms;   /* for the whole exchange; 0 for none */
+    uint64_t silence_ms;   /* for each wait for the next piece of a streamed body; 0 for none */
+    bool own_connection;   /* neither reuse one nor leave one open */
+    size_t max_body_bytes; /* of a collected response; 0 for 16 MiB */
+
+    /* Never sent twice, as libcurl otherwise does when a reused connection breaks. A failure after it may
+     * have arrived is ERROR_WORKER_LOST. */
+    bool at_most_once;
 };
 
 enum {
+    HTTP_OK = 200,
+    HTTP_UNAUTHORIZED = 401,
+    HTTP_FORBIDDEN = 403,
     HTTP_NOT_FOUND = 404,
-    HTTP_CONFLICT = 409
+    HTTP_WRONG_METHOD = 405,
+    HTTP_TOO_SLOW = 408,
+    HTTP_CONFLICT = 409,
+    HTTP_TOO_LARGE = 413,
+    HTTP_TOO_MANY = 429,
+    HTTP_UNAVAILABLE = 503,
 };
 
 struct http_response {
@@ -32,7 +45,7 @@ struct http_exchange;
 /* No event is called from inside an HTTP function. */
 struct http_events {
     /* If set, gets the body of a 2xx response piece by piece, and may cancel the exchange. Otherwise the
-     * body is collected, up to 16 MiB. */
+     * body is collected. */
     void (*data)(void *context, struct slice bytes);
 
     /* Exactly one of `response` and `err` is set; no response in time is ERROR_UNAVAILABLE. The exchange is

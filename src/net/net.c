@@ -15,6 +15,7 @@ struct net {
     struct loop *loop;
     CURLM *multi;
     struct timer *timer;
+    long kept_connections;
 };
 
 /* A socket that libcurl waits on. */
@@ -135,7 +136,7 @@ struct net *net_new(struct loop *loop, struct error *err)
     curl_multi_setopt(multi, CURLMOPT_SOCKETDATA, net);
     curl_multi_setopt(multi, CURLMOPT_TIMERFUNCTION, set_timeout);
     curl_multi_setopt(multi, CURLMOPT_TIMERDATA, net);
-    curl_multi_setopt(multi, CURLMOPT_MAXCONNECTS, (long)IDLE_CONNECTIONS);
+    net_keep_connections(net, IDLE_CONNECTIONS);
     return net;
 }
 
@@ -152,6 +153,12 @@ void net_free(struct net *net)
 struct loop *net_loop(struct net *net)
 {
     return net->loop;
+}
+
+void net_keep_connections(struct net *net, long change)
+{
+    net->kept_connections += change;
+    curl_multi_setopt(net->multi, CURLMOPT_MAXCONNECTS, net->kept_connections);
 }
 
 /* A child process must neither reach the engine or the broker through our connections, nor keep them open. */

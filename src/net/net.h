@@ -11,3 +11,6 @@ struct net *net_new(struct loop *loop, struct error *err);
 void net_free(struct net *net);
 
 struct loop *net_loop(struct net *net);
+
+/* Makes room for that many more connections to stay open between requests; or fewer, if it is negative. */
+void net_keep_connections(struct net *net, long change);

@@ -35,10 +35,20 @@ static bool has_started(const struct worker *worker)
            !forwarder_is_starting(worker->forwarder);
 }
 
+static bool is_able(const struct worker *worker)
+{
+    return worker->role == WORKER_EMBEDDED || pool_count_engines(worker->pool, RUNTIME_UP) > 0 ||
+           forwarder_is_able(worker->forwarder);
+}
+
+bool worker_is_ready(const struct worker *worker)
+{
+    return worker->state == WORKER_SERVING && is_able(worker);
+}
+
 static void serve(struct worker *worker)
 {
-    bool able = worker->role == WORKER_EMBEDDED || pool_count_engines(worker->pool, RUNTIME_UP) > 0 ||
-                forwarder_is_able(worker->forwarder);
+    bool able = is_able(worker);
 
     if (worker->state == WORKER_STARTING && has_started(worker)) {
         worker->state = WORKER_SERVING;

@@ -33,6 +33,9 @@ bool worker_prepare(struct worker *worker, struct error *err);
 /* The worker takes the queue over, and closes it when it stops. */
 void worker_add_queue(struct worker *worker, struct queue *queue);
 
+/* Whether it has started, can run calls, and is not draining. */
+bool worker_is_ready(const struct worker *worker);
+
 /* Stops taking, hands back what has not started, and gives running calls that long to finish. `stopped`
  * follows. A later call can shorten the time. */
 void worker_drain(struct worker *worker, double seconds);

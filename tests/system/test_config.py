@@ -319,7 +319,6 @@ REFUSALS = [
     (rule(gpu=["0,1"]), "must be one GPU's index"),
     (rule(runtime=""), "runtime` "),
     # What cannot be honoured
-    ({"http": {}}, "`http` is not supported"),
     (rule(container_id="c"), "container_id` is not supported"),
     (rule("local", gpu=True), "gpu` needs a container"),
     (rule(volumes=["/s/{session}:/w"]), "{session}, which is not supported"),

@@ -2,6 +2,7 @@
 
 from .client import Client, Result, python, shell
 from .engine import BUSYBOX_IMAGE, PYTHON_IMAGE, SCIENCE_IMAGE, Engine, EngineError
+from .http_client import HttpClient
 from .images import Images, Registry
 from .kafka_broker import KafkaClient, KafkaServer, KafkaTopics
 from .parrot import PARROT_IMAGE, Parrot, parrot_engine
@@ -21,6 +22,7 @@ __all__ = [
     "Client",
     "Engine",
     "EngineError",
+    "HttpClient",
     "Images",
     "KafkaClient",
     "KafkaServer",

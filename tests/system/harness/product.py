@@ -1,5 +1,6 @@
 """The toolq binary: its commands, and running workers."""
 
+import contextlib
 import itertools
 import json
 import os
@@ -8,6 +9,7 @@ import socket
 import subprocess
 from pathlib import Path
 
+from .http_client import HttpClient
 from .paths import BINARY
 from .process import PATIENCE, Process
 
@@ -84,6 +86,7 @@ class Worker(Process):
         self.name = f"{socket.gethostname()}-{self.pid}"
         self.label = f"toolq.worker={self.name}"
         self.status_is_known = False
+        self.clients = contextlib.ExitStack()
 
     def __enter__(self):
         return self
@@ -91,6 +94,7 @@ class Worker(Process):
     def __exit__(self, *_):
         expected = self.status_is_known
         status = self.stop()
+        self.clients.close()
         if self.engine and self.engine.answers():
             self.engine.remove_all(self.label)
         check_sanitizers(self.log)
@@ -102,6 +106,15 @@ class Worker(Process):
 
     def wait_ready(self):
         self.wait_log(r"(?<!not )\bready\b")
+
+    @property
+    def url(self):
+        """Where its HTTP listener is."""
+        return self.wait_log(r"listening on (http://\S+)\n")[1]
+
+    def http(self, token=None):
+        """A client of its HTTP listener, which is closed with the worker."""
+        return self.clients.enter_context(HttpClient(self.url, token))
 
     def kill(self):
         """kill -9, which is then no failure."""

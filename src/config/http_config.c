@@ -1,0 +1,149 @@
+/* The `http` section, and the URLs of other workers' listeners. */
+#include "config/reader.h"
+#include "net/address.h"
+
+#include <ctype.h>
+#include <curl/curl.h>
+
+#define TOKEN_RULE "must be printable ASCII with no space"
+
+enum {
+    /* For probes, idle callers, and the calls that the worker has set aside. */
+    SPARE_CONNECTIONS = 2048
+};
+
+static bool is_token(const char *text)
+{
+    while (isgraph((unsigned char)*text))
+        text++;
+    return !*text;
+}
+
+static bool read_token(const struct setting *setting, const struct node *node, void *field, struct error *err)
+{
+    return setting_read_text(setting, node, field, err) &&
+           (is_token(node->text) || node_fail(node, err, TOKEN_RULE));
+}
+
+static void write_token(const struct setting *setting, const void *field, enum secrets secrets,
+                        struct buf *out)
+{
+    const char *hidden = SETTING_HIDDEN;
+
+    setting_write_text(setting, *(char *const *)field && secrets == SECRETS_HIDDEN ? &hidden : field, secrets,
+                       out);
+}
+
+static const struct setting_type setting_token = {read_token, write_token, setting_release_text};
+
+#define FIELD(kind, field) SETTING(struct http_config, #field, kind, field)
+#define SERVER_FIELD(kind, field) SETTING(struct http_config, #field, kind, server.field)
+
+static const struct setting http_table[] = {
+    {SERVER_FIELD(text, listen), .fallback = "\"127.0.0.1:9000\""},
+    {SERVER_FIELD(token, token)},
+    {FIELD(integer, max_waiting), .fallback = "1000", .highest = MAX_COUNT},
+    {FIELD(seconds, wait_seconds), .fallback = "30", .highest = MAX_SECONDS},
+    {SERVER_FIELD(bytes, max_buffer_bytes), .fallback = "\"256m\"", .lowest = 64, .highest = 0x1p40},
+    {SERVER_FIELD(seconds, transfer_seconds), .fallback = "30", .lowest = 0.1, .highest = MAX_SECONDS},
+    {SERVER_FIELD(seconds, idle_seconds), .fallback = "300", .lowest = 0.1, .highest = MAX_SECONDS},
+    {0},
+};
+
+bool http_config_read(struct config *config, const struct node *node, struct error *err)
+{
+    if (!node && config->queue_count > 0)
+        return true;
+    config->http = mem_alloc(sizeof(*config->http));
+    if (!settings_read(http_table, node, config->http, err))
+        return false;
+
+    struct http_server_settings *server = &config->http->server;
+
+    if (!address_parse(&server->address, server->listen, -1))
+        return node_fail(node_member(node, "listen"), err,
+                         "must be an address and a port, like 127.0.0.1:9000, 0.0.0.0:9000 or [::1]:9000");
+    if (!server->token && !address_is_loopback(&server->address))
+        return node_fail(node_member(node, "listen"), err,
+                         "would let other machines run calls: set `http.token`, or listen on 127.0.0.1");
+    server->max_body_bytes = config->max_envelope_bytes;
+    server->max_connections = config->concurrency + config->http->max_waiting + SPARE_CONNECTIONS;
+    return true;
+}
+
+void http_config_describe(const struct http_config *http, struct buf *out)
+{
+    if (!http) {
+        buf_append_text(out, "null");
+        return;
+    }
+    buf_append_byte(out, '{');
+    settings_write(http_table, http, SECRETS_HIDDEN, out);
+    buf_append_byte(out, '}');
+}
+
+void http_config_free(struct http_config *http)
+{
+    if (http)
+        settings_release(http_table, http);
+    free(http);
+}
+
+/* To free(). NULL if the part is absent. */
+static char *get_part(CURLU *url, CURLUPart which)
+{
+    char *part = NULL;
+    char *copy = curl_url_get(url, which, &part, CURLU_DEFAULT_PORT) == CURLUE_OK ? mem_strdup(part) : NULL;
+
+    curl_free(part);
+    return copy;
+}
+
+static char *run_path_under(const char *base)
+{
+    size_t length = strlen(base);
+
+    while (length > 0 && base[length - 1] == '/')
+        length--;
+    if (length >= strlen("/run") && strncmp(base + length - strlen("/run"), "/run", strlen("/run")) == 0)
+        length -= strlen("/run");
+    return mem_format("%.*s/run", (int)length, base);
+}
+
+static bool read_url(struct queue_config *queue, CURLU *url)
+{
+    AUTO_FREE char *scheme = get_part(url, CURLUPART_SCHEME);
+    AUTO_FREE char *host = get_part(url, CURLUPART_HOST);
+    AUTO_FREE char *port = get_part(url, CURLUPART_PORT);
+    AUTO_FREE char *path = get_part(url, CURLUPART_PATH);
+    AUTO_FREE char *query = get_part(url, CURLUPART_QUERY);
+
+    if (!scheme || !host || !port || !path || query)
+        return false;
+
+    int brackets = host[0] == '[';
+
+    queue->http.tls = strcmp(scheme, "https") == 0;
+    queue->http.host = mem_format("%.*s", (int)strlen(host) - 2 * brackets, host + brackets);
+    queue->http.port = (int)strtol(port, NULL, 10);
+    queue->run_path = run_path_under(path);
+    queue->name = mem_format("%s://%s:%s%s", scheme, host, port, queue->run_path);
+    return queue->http.tls || strcmp(scheme, "http") == 0;
+}
+
+bool queue_config_of_http(struct queue_config *queue, const char *url, const char *token, struct error *err)
+{
+    const char *ca_file = getenv("SSL_CERT_FILE");
+    CURLU *parsed = curl_url();
+    bool valid =
+        curl_url_set(parsed, CURLUPART_URL, url, CURLU_DISALLOW_USER) == CURLUE_OK && read_url(queue, parsed);
+
+    curl_url_cleanup(parsed);
+    queue->broker = BROKER_HTTP;
+    queue->token = token ? mem_strdup(token) : NULL;
+    queue->http.ca_file = ca_file && *ca_file ? mem_strdup(ca_file) : NULL;
+    if (!valid)
+        return error_set(err, ERROR_INVALID,
+                         "the URL must be like http://HOST:9000 or https://HOST/PATH, with no user or query");
+    return !token || is_token(token) || error_set(err, ERROR_INVALID, "the token " TOKEN_RULE);
+}
