@@ -68,9 +68,9 @@ class Lab:
         return {"queues": [self.broker.queue()], "policy": {"rules": {"builtin": rule}}}
 
     @contextlib.contextmanager
-    def worker(self, **options: Any) -> Iterator[Worker]:
-        """A worker with these docker options. It leaves nothing to slow the next measurement."""
-        with self.toolq.serve(self.config(options), engine=self.engine) as worker:
+    def worker(self, settings: dict[str, Any] | None = None, /, **options: Any) -> Iterator[Worker]:
+        """A worker with these settings and docker options. It leaves nothing to slow the next measurement."""
+        with self.toolq.serve(self.config(options) | (settings or {}), engine=self.engine) as worker:
             worker.wait_ready()
             yield worker
         wait_for(lambda: not worker.containers())

@@ -300,7 +300,8 @@ void job_take(struct source *source, struct delivery *delivery)
 void job_released(struct job *job)
 {
     if (job->state == JOB_RUNNING)
-        log_warning("job %.*s: its lease was lost, so its call is killed", SLICE_BRIEF(job->id));
+        log_warning("job %.*s: %s, so its call is killed", SLICE_BRIEF(job->id),
+                    job->delivery->queue->replies ? "its lease was lost" : "its caller hung up");
     leave_pool(job);
     lanes_move(job, JOB_TAKEN);
     job->source->held--;

@@ -138,7 +138,9 @@ def worker(request, toolq, broker, proxy):
     asked = (name for name in ("own_engine", "parrot_engine") if name in request.fixturenames)
     default_engine = request.getfixturevalue(next(asked, "engine"))
 
-    def start(config=None, *, options=None, queue=None, env=None, http=None, engine=default_engine, wait=True):
+    def start(
+        config=None, *, options=None, queue=None, env=None, http=None, engine=default_engine, wait=True
+    ):
         config = copy.deepcopy(config or {})
         config.setdefault("queues", [broker.queue(**queue or {})])
         if http is not None:

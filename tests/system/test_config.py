@@ -222,6 +222,7 @@ def test_queues_may_share_replies_or_use_another_database(effective):
 )
 def test_reports_hide_secrets(toolq, command):
     config = rule(env={"KEY": "${S}"}, worker_command="tool --key ${S}") | queues({"url": "redis://:${S}@h"})
+    config["http"] = {"listen": "0.0.0.0:9000", "token": "t${S}"}
     done = toolq(*command, config=config, env={"S": SECRET})
     assert done.returncode == 0
     assert "docker" in done.stdout and SECRET not in done.stdout + done.stderr
@@ -259,7 +260,7 @@ REFUSALS = [
     # Names
     ({"concurency": None}, "`concurency` is unknown: did you mean `concurrency`?"),
     ({"Queues": []}, "did you mean `queues`?"),
-    ({"zzz": 1}, "out of queues, policy, concurrency"),
+    ({"zzz": 1}, "out of queues, http, policy"),
     ({"rules": {}}, "`rules` belongs inside `policy`"),
     (queues({}, {"lease": 1}), "`queues[1].lease` is unknown: did you mean `lease_seconds`?"),
     (rule(network="none"), "did you mean `network_mode`?"),
@@ -318,6 +319,15 @@ REFUSALS = [
     (rule(gpu=[]), "gpu` is empty"),
     (rule(gpu=["0,1"]), "must be one GPU's index"),
     (rule(runtime=""), "runtime` "),
+    # The listener
+    ({"http": {"listen": "0.0.0.0:9000"}}, "set `http.token`"),
+    ({"http": {"listen": "[::]:9000"}}, "set `http.token`"),
+    ({"http": {"listen": "127.0.0.1"}}, "`http.listen` must be an address and a port"),
+    ({"http": {"listen": "127.0.0.1:65536"}}, "`http.listen` must be an address and a port"),
+    ({"http": {"listen": "[::1:9000"}}, "`http.listen` must be an address and a port"),
+    ({"http": {"token": ""}}, "`http.token` must not be empty"),
+    ({"http": {"token": "Bearer hunter2"}}, "`http.token` must be printable ASCII"),
+    ({"http": {"tokn": "hunter2"}}, "did you mean `token`?"),
     # What cannot be honoured
     (rule(container_id="c"), "container_id` is not supported"),
     (rule("local", gpu=True), "gpu` needs a container"),
