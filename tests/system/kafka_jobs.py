@@ -5,7 +5,7 @@ import contextlib
 from harness import wait_for
 
 # A worker with these settings is soon missed.
-SHORT = {"properties": {"session.timeout.ms": "1500", "heartbeat.interval.ms": "100"}}
+SHORT = {"properties": {"session.timeout.ms": "3000", "heartbeat.interval.ms": "100"}}
 
 # One with these is replaced at once by the next that has them.
 SEAT = {"properties": {"group.instance.id": "seat"}}

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import wait_for
+from harness import wait_for, with_growing_timeout
 
 LOCAL = {"policy": {"rules": {"*": "local"}}}
 
@@ -90,7 +90,11 @@ def test_repeated_and_stray_replies_are_not_counted(bench, redis):
 
 @pytest.mark.every_broker
 def test_no_worker(bench):
-    done = bench("--patience-seconds=1")
+    done = with_growing_timeout(
+        lambda seconds: bench("--patience-seconds", seconds),
+        lambda done: "the broker did not answer" not in done.stderr,
+        seconds=1,
+    )
     assert (done.returncode, done.stdout) == (1, "")
     assert "toolq serve" in done.stderr
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from harness import shell, wait_for
+from harness import shell, wait_for, with_growing_timeout
 
 BURN = "import sys, time\nwhile time.process_time() < float(sys.argv[1]): pass"
 
@@ -39,13 +39,19 @@ def test_each_case_starts_from_nothing(worker, client, mode):
 
 def test_each_case_has_its_own_limits_and_verdict(worker, client):
     worker()
-    programs = inputs("echo 1", "exit 3", "echo 2; sleep 100", "while :; do :; done", "echo 3")
-    result = client.shell("sh", cases=programs, timeout_seconds=3, cpu_seconds=0.1)
+    programs = inputs("echo 1", "exit 3", "while :; do :; done", "echo 2")
+    result = client.shell("sh", cases=programs, cpu_seconds=0.1)
     cases = result["result"]["cases"]
-    assert [case.get("error_kind") for case in cases] == [None, "exit", "timeout", "cpu_limit", None]
-    assert [case["success"] for case in cases] == [True, False, False, False, True]
-    assert [case["stdout"] for case in cases] == ["1\n", "", "2\n", "", "3\n"]
-    assert (result.kind, result["error"][:11]) == ("exit", "case 2 of 5")
+    assert [case.get("error_kind") for case in cases] == [None, "exit", "cpu_limit", None]
+    assert [case["success"] for case in cases] == [True, False, False, True]
+    assert [case["stdout"] for case in cases] == ["1\n", "", "", "2\n"]
+    assert (result.kind, result["error"][:11]) == ("exit", "case 2 of 4")
+
+    def verdicts(seconds):
+        result = client.shell("sh", cases=inputs("echo 1; sleep 100", "echo 2"), timeout_seconds=seconds)
+        return [(case.get("error_kind"), case["stdout"]) for case in result["result"]["cases"]]
+
+    with_growing_timeout(verdicts, lambda seen: seen == [("timeout", "1\n"), (None, "2\n")])
 
 
 def test_a_noisy_case_leaves_room_for_the_others(worker, client):
@@ -92,7 +98,7 @@ def test_the_cpu_limit_counts_every_process_and_no_sleep(worker, client, mode):
 
 def test_verdicts_are_the_same_on_an_idle_worker_and_a_saturated_one(worker, client):
     worker(options={"mode": "warm", "calls_per_container": 32, "nano_cpus": 0})
-    batch = [burn(seconds, cpu_seconds=0.15) for seconds in (0.05, 0.1, 0.2, 100)]
+    batch = [burn(seconds, cpu_seconds=0.15) for seconds in (0.04, 0.08, 0.2, 100)]
     idle = [client.call(envelope).kind for envelope in batch]
     saturated = client.results(client.send_many(batch * 6))
     assert idle == [None, None, "cpu_limit", "cpu_limit"]

@@ -2,6 +2,7 @@
 
 import os
 import struct
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -37,8 +38,14 @@ def warm(worker):
 
 
 def test_a_fork_bomb_times_out(mode, client):
-    bomb = "import os\nwhile True:\n try: os.fork() or os.setsid()\n except OSError: pass"
-    assert client.shell(python(bomb), timeout_seconds=1).kind == "timeout"
+    bomb = """
+import os
+news = b"full"
+while True:
+    try: os.fork() or os.setsid()
+    except OSError: news = news[os.write(1, news):]
+"""
+    assert client.time_out(shell(python(bomb)), after="full").kind == "timeout"
     assert_recovered(client)
 
 
@@ -76,7 +83,7 @@ def test_tool_code_is_the_first_to_go_for_memory(mode, client):
 
 
 def test_endless_output_keeps_its_head_and_tail(mode, client):
-    result = client.shell("echo first; yes >&2 & yes", timeout_seconds=1)
+    result = client.time_out(shell("echo first; yes >&2 & yes | head -c 2000000; yes n"), after="n\n")
     assert result.kind == "timeout"
     assert result["result"]["truncated"]
     assert result["result"]["stdout"].startswith("first\ny\n")
@@ -99,9 +106,10 @@ def test_a_child_in_its_own_session_dies_with_the_call(mode, client):
 
 
 def test_a_timeout_sends_term_to_every_process_and_then_kill(mode, client):
-    polite = "setsid sh -c 'trap \"echo warned; exit\" TERM; sleep 100 & wait' &"
-    result = client.shell(f"{polite} trap '' TERM; sleep 100", timeout_seconds=1)
-    assert (result.kind, result["result"]["stdout"]) == ("timeout", "warned\n")
+    polite = "setsid sh -c 'trap \"echo warned; exit\" TERM; echo >up; sleep 100 & wait' &"
+    command = f"mkfifo up; {polite} trap '' TERM; read _ <up; echo armed; sleep 100"
+    result = client.time_out(shell(command), after="armed")
+    assert (result.kind, result["result"]["stdout"]) == ("timeout", "armed\nwarned\n")
     assert_recovered(client)
 
 
@@ -165,10 +173,12 @@ def test_a_call_that_attacks_its_keeper_ends_alone(warm, client, signal):
     assert client.result(neighbour).stdout == "survived\n"
 
 
-def test_a_timeout_spares_the_other_calls_in_a_container(warm, client):
+def test_a_timeout_spares_the_other_calls_in_a_container(warm, client, engine):
     neighbour = client.send_shell(SHARED_WAIT)
-    command = AFTER_THE_OTHER + "trap 'touch /tmp/go' TERM; sleep 100 & wait"
-    assert client.shell(command, timeout_seconds=1).kind == "timeout"
+    container = client.shell(AFTER_THE_OTHER).metadata["container_id"]
+    assert client.shell("sleep 100", timeout_seconds=0.25).kind == "timeout"
+    # The container takes no more calls, and may be gone before `docker exec` has its exit status.
+    subprocess.run(["docker", "exec", container, "touch", "/tmp/go"], env=engine.client_environment())
     assert client.result(neighbour).stdout == "survived\n"
 
 

@@ -228,7 +228,7 @@ def test_a_start_that_fails_says_why_and_leaves_nothing(lean, client, engine, op
     result = client.call(PING)
     assert (result.kind, result.metadata["retryable"]) == (kind, True)
     assert cause in result["error"]
-    wait_for(lambda: not w.containers() and len(engine.volumes()) <= len(volumes))
+    wait_for(lambda: not w.containers() and engine.volumes() <= volumes)
 
 
 def test_a_guest_that_cannot_start_is_quoted(lean, client):
@@ -303,13 +303,13 @@ def test_a_container_killed_under_a_call_is_the_sandboxs_fault(worker, client, e
 
 
 def test_term_leaves_nothing_even_of_containers_that_are_starting(worker, client, engine):
-    volumes = {volume["Name"] for volume in engine.volumes()}
+    volumes = engine.volumes()
     w = worker(options={"mode": "ephemeral", "read_only": True, "spares": 4})
     client.send_many([shell("true")] * 4)
     wait_for(w.containers)
     assert w.stop() == 0
     assert w.containers() == []
-    wait_for(lambda: {volume["Name"] for volume in engine.volumes()} <= volumes)
+    wait_for(lambda: engine.volumes() <= volumes)
 
 
 def test_a_container_whose_guest_cannot_exit_is_removed_by_force(lean, client, engine):
@@ -320,7 +320,7 @@ def test_a_container_whose_guest_cannot_exit_is_removed_by_force(lean, client, e
 
 
 def test_kill_9_leaves_nothing(lean, client, engine):
-    volumes = {volume["Name"] for volume in engine.volumes()}
+    volumes = engine.volumes()
     w = lean()
     container = client.call(PING).metadata["container_id"]
     client.send_shell("exec sleep 100")
@@ -328,7 +328,7 @@ def test_kill_9_leaves_nothing(lean, client, engine):
     assert [each["Id"] for each in w.containers()] == [container]  # one not yet started is the sweep's
     w.kill()
     wait_for(lambda: not w.containers())
-    wait_for(lambda: {volume["Name"] for volume in engine.volumes()} <= volumes)
+    wait_for(lambda: engine.volumes() <= volumes)
 
 
 def test_the_sweep_takes_only_what_a_dead_worker_never_started(lean, engine):
@@ -340,7 +340,7 @@ def test_the_sweep_takes_only_what_a_dead_worker_never_started(lean, engine):
     try:
         lean().wait_log(f"removed the abandoned container {abandoned[:12]}")
         assert not engine.inspect(abandoned)
-        assert volume["Name"] not in str(engine.volumes())
+        assert volume["Name"] not in engine.volumes()
         assert engine.inspect(running) and engine.inspect(foreign)
     finally:
         for container in (abandoned, running, foreign):
@@ -363,7 +363,7 @@ def test_a_run_of_ephemeral_calls_borrows_the_guest_and_leaves_nothing(worker, c
         assert len(results) < 100
         results += client.results(client.send_many([shell(PROBE)] * 10))
     assert {result.stdout.removesuffix("mounted\n") for result in results} == {"2\n2\n"}
-    wait_for(lambda: not w.containers() and engine.volumes() == volumes)
+    wait_for(lambda: not w.containers() and engine.volumes() <= volumes)
 
 
 def test_losing_the_lender_loses_no_call(worker, client, engine):
@@ -378,4 +378,4 @@ def test_losing_the_lender_loses_no_call(worker, client, engine):
     engine.kill(wait_for(lender))
     assert all(result.stdout.startswith("2\n2\n") for result in client.results(jobs))
     assert w.stop() == 0
-    wait_for(lambda: not w.containers() and engine.volumes() == volumes)
+    wait_for(lambda: not w.containers() and engine.volumes() <= volumes)

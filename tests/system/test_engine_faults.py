@@ -42,7 +42,7 @@ def test_work_resumes_after_a_restart(own_engine, worker, client):
     own_engine.start()
     for result in client.results(jobs):
         assert (result.stdout, result.metadata["attempt"]) == ("hi\n", 1)
-    assert not own_engine.inspect(first)
+    wait_for(lambda: not own_engine.inspect(first))
 
 
 def test_a_restart_amid_starts_loses_no_job_and_leaves_no_container(own_engine, worker, client):
@@ -56,7 +56,7 @@ def test_a_restart_amid_starts_loses_no_job_and_leaves_no_container(own_engine, 
 
 
 def test_a_call_cut_off_by_a_stopping_engine_blames_the_engine(own_engine, worker, client):
-    w = worker(one_attempt(spares=0))
+    w = worker(one_attempt(spares=0, max_containers=1))
     container = client.shell("true").metadata["container_id"]
     job = client.send_shell("exec sleep 100")
     wait_for(lambda: "sleep 100" in str(own_engine.request("GET", f"/containers/{container}/top")))

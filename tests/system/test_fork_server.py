@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import BUSYBOX_IMAGE, python, wait_for
+from harness import BUSYBOX_IMAGE, python, wait_for, with_growing_timeout
 
 ONE_CONTAINER = {"spares": 0, "max_containers": 1}
 
@@ -88,20 +88,29 @@ def test_other_kinds_of_sandbox(worker, client, executor):
 
 
 def test_preloading_happens_once_and_is_not_the_calls_time(worker, client, options, library):
-    slow = "import time\nwhile time.process_time() < 0.6: pass\nSTAMP = time.time()\nseen = []"
-    worker(options=options | library({"slow": slow}) | {"preload": ["slow", "random"]})
+    slow = """
+import time
+from delay import SECONDS
+time.sleep(SECONDS)
+while time.process_time() < 0.4: pass
+STAMP, seen = time.time(), []
+"""
+    worker(
+        options=options | library({"slow": slow, "delay": "SECONDS = 0"}) | {"preload": ["slow", "random"]}
+    )
     code = "import slow, random; print(slow.STAMP, slow.seen, random.random()); slow.seen.append(1)"
-
-    def stamp():
-        result = client.call(python(code, timeout_seconds=0.5, cpu_seconds=0.3))
-        assert result.metadata["cpu_ms"] < 300
-        return result.stdout.split()
-
-    first, second = stamp(), stamp()
+    call = python(code, cpu_seconds=0.3)
+    first, second = (client.call(call).stdout.split() for _ in range(2))
     assert first[:2] == second[:2] == [first[0], "[]"] and first[2] != second[2]
 
-    client.shell("for pid in $(ps -o pid= -C python3); do kill -9 $pid; done")
-    assert stamp()[0] != first[0]
+    def call_that_waits_for_longer_than(seconds):
+        library({"delay": f"SECONDS = {seconds}"})
+        client.shell("for pid in $(ps -o pid= -C python3); do kill -9 $pid; done")
+        return client.call(call | {"timeout_seconds": seconds})
+
+    result = with_growing_timeout(call_that_waits_for_longer_than, lambda result: result.kind != "timeout")
+    assert result.stdout.split()[0] != first[0]
+    assert result.metadata["cpu_ms"] < 300
 
 
 def test_slots_share_one_import(worker, client, library):
@@ -216,8 +225,8 @@ def test_limits_hold_and_count_only_the_calls_processes(worker, client, options)
         ("0\n", 0),
     ]
 
-    result = client.call(
-        python("import time; print('so far', flush=True); time.sleep(99)", timeout_seconds=0.5)
+    result = client.time_out(
+        python("import time; print('so far', flush=True); time.sleep(99)"), after="so far"
     )
     assert (result.kind, result["result"]["stdout"]) == ("timeout", "so far\n")
 

@@ -77,6 +77,13 @@ def pip_files(wheels, directory):
 
 
 @pytest.fixture
+def engine(engine):
+    """With no containers, since a build's carry no label by which to tell them from an earlier test's."""
+    engine.remove_all()
+    return engine
+
+
+@pytest.fixture
 def bases(images, engine, tmp_path):
     yield Bases(images, tmp_path)
     engine.remove_all()
@@ -261,8 +268,7 @@ def test_a_failed_build_gives_the_end_of_its_log_and_is_remembered(bases, engine
     assert (result.kind, result.metadata["retryable"]) == ("image", True)
     assert "exit status 7" in result["error"]
     assert result["error"].endswith("\n999\n1000\nno such package \ufffd")
-    assert not engine.containers()
-    assert image_ids(engine) == before
+    wait_for(lambda: not engine.containers() and image_ids(engine) == before)
 
     # A second pool has no failure of its own to go by, and so asks for the image.
     assert client.call({"tool": "ping"})["error"] == result["error"]

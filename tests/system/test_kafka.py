@@ -91,10 +91,11 @@ def test_an_only_attempt_starts_once_it_is_committed(kafka, worker, client, tmp_
     running, waiting = GatedJob(client, tmp_path, "running"), GatedJob(client, tmp_path, "waiting")
     w = worker(local(max_attempts=1, at_once=1), queue=SHORT)
     wait_for(lambda: attempts(client) == {120: 1, 121: 0})
+    running.wait_run()
     with paused(kafka.server):
         running.finish()
         w.wait_log("lost its place")
-        assert not is_alive(running.wait_run())
+        wait_for(lambda: not is_alive(running.runs[0]))
         assert waiting.runs == []
     waiting.finish()
     assert client.result(waiting.id).stdout == "waiting\n"
@@ -226,6 +227,7 @@ def test_after_an_operators_reset_everything_from_the_new_offset_runs(kafka, wor
     wait_for(lambda: client.ledgers() == {0: (0, {0: 1}, 5)})
     assert w.stop() == 0
 
+    wait_for(lambda: not client.members())
     reset_offset(kafka, 3)
     worker(local())
     wait_committed(client, 5)

@@ -88,7 +88,7 @@ def test_ctrl_c_and_resume(kafka, queued, worker):
 @pytest.mark.parametrize("arguments", [("submit", "-"), ("bench",)], ids=lambda arguments: arguments[0])
 def test_no_broker(toolq, arguments):
     url = f"kafka://127.0.0.1:{free_port()}"
-    done = toolq(*arguments, config={"queues": [{"url": url}]}, stdin=json.dumps(ping(1)), timeout=20)
+    done = toolq(*arguments, config={"queues": [{"url": url}]}, stdin=json.dumps(ping(1)))
     assert (done.returncode, done.stdout) == (1, "")
     last = done.stderr.splitlines()[-1]
     assert last.count(url) == 1 and "Connection refused" in last

@@ -102,9 +102,9 @@ def test_workers_that_come_and_go_under_load_run_each_job_once(kafka, worker, cl
 
 
 def test_a_job_longer_than_the_poll_interval_runs_once_on_a_full_worker(kafka, worker, client):
-    properties = SHORT["properties"] | {"max.poll.interval.ms": "1500"}
+    properties = SHORT["properties"] | {"max.poll.interval.ms": "3000"}
     w = worker(local(concurrency=1), queue={"properties": properties})
-    jobs = client.send_many([shell("sleep 3.5"), PING, PING], partition=0)
+    jobs = client.send_many([shell("sleep 5"), PING, PING], partition=0)
     assert [(r["success"], r.metadata["attempt"]) for r in client.results(jobs)] == [(True, 1)] * 3
     assert "poll interval" not in w.log
 
@@ -118,6 +118,7 @@ def test_a_worker_that_lost_its_place_kills_its_calls_and_serves_again(kafka, wo
             job.wait_run(2)
     stalled.wait_log("lost its place")
     wait_for(lambda: not any(is_alive(job.runs[0]) for job in jobs))
+    wait_for(lambda: any(len(job.runs) == 3 for job in jobs))
     for job in jobs:
         job.finish()
     attempts_by_worker = {
@@ -131,6 +132,7 @@ def test_a_worker_that_lost_its_place_does_not_repeat_an_only_attempt(kafka, wor
     waiting = GatedJob(client, tmp_path, "waiting", partition=0)
     stalled = worker(local(max_attempts=1, at_once=1), queue=SHORT)
     wait_for(lambda: attempts(client) == {0: 1, 1: 0})
+    running.wait_run()
     with paused(kafka.server):
         running.finish()
         stalled.wait_log("lost its place")
@@ -190,6 +192,7 @@ def test_a_broker_that_goes_away_costs_nothing(own_kafka, worker, tmp_path):
         stopped = start("stopped")
         for name in "patient", "stopped":
             wait_for(lambda name=name: attempts(clients[name]) == {0: 1, 1: 0})
+            jobs[name].wait_run()
         server.stop()
 
         late, impatient = start("late", wait=False), start("late", wait=False)

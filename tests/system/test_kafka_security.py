@@ -6,6 +6,7 @@ import subprocess
 import pytest
 from confluent_kafka.admin import (
     AclBinding,
+    AclBindingFilter,
     AclOperation,
     AclPermissionType,
     ResourcePatternType,
@@ -74,6 +75,9 @@ def allow(kafka, kind, name, *operations, pattern="LITERAL"):
     bindings = [AclBinding(*place, AclOperation[each], AclPermissionType.ALLOW) for each in operations]
     for creation in admin.create_acls(bindings).values():
         creation.result()
+    # The controller answers before the broker has heard.
+    any_such = AclBindingFilter(*place, AclOperation.ANY, AclPermissionType.ALLOW)
+    wait_for(lambda: set(bindings) <= set(admin.describe_acls(any_such).result()))
 
 
 def refusal(toolq, queue, command="serve", status=1):

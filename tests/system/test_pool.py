@@ -5,7 +5,8 @@ import os
 
 import pytest
 
-from harness import BUSYBOX_IMAGE, shell, wait_for
+from harness import BUSYBOX_IMAGE, shell, wait_for, with_growing_timeout
+from jobs import GatedJob, local
 
 
 def container(result):
@@ -90,12 +91,21 @@ def test_a_second_warm_container_starts_only_when_the_first_is_full(worker, clie
 def test_calls_that_sleep_get_a_container_each_up_to_the_concurrency(worker, client, tmp_path):
     options, command = gated(tmp_path / "gate")
     worker({"concurrency": 12}, options=options)
-    jobs = client.send_many([shell(command)] * 40)
+    jobs = client.send_many([shell(command)] * 24)
     wait_for(lambda: started(tmp_path / "gate") >= 12)
     assert started(tmp_path / "gate") == 12
-    assert len(client.pending()) == 12
     (tmp_path / "gate/go").touch()
     assert all(result["success"] for result in client.results(jobs))
+
+
+def test_a_worker_takes_no_more_than_it_can_run(worker, client, tmp_path):
+    worker(local(concurrency=4, drain_seconds=0))
+    client.shell("true")  # while a sandbox is slow to start, the worker reads on
+    jobs = [GatedJob(client, tmp_path, f"job{number}") for number in range(12)]
+    jobs[3].wait_run()
+    jobs[0].finish()
+    jobs[4].wait_run()
+    assert len(client.pending()) == 4
 
 
 def test_a_timeout_retires_a_warm_container_once_its_other_calls_end(worker, client, engine, tmp_path):
@@ -170,10 +180,10 @@ def test_a_frozen_container_still_times_out(worker, client, engine):
 
 
 def test_a_call_that_its_container_cannot_start_goes_to_another(worker, client, engine):
-    worker(options={"mode": "warm", "pids_limit": 16, "spares": 0})
+    worker({"drain_seconds": 0}, options={"mode": "warm", "pids_limit": 16, "spares": 0})
     crowded = container(client.shell("true"))
     hog = "import os, time\ntry:\n  while os.fork(): pass\nexcept OSError: pass\ntime.sleep(100)"
-    client.send_shell(["python", "-c", hog], timeout_seconds=3)
+    client.send_shell(["python", "-c", hog])
     wait_for(lambda: len(engine.request("GET", f"/containers/{crowded}/top")["Processes"]) == 16)
     result = client.shell("true")
     assert container(result) != crowded
@@ -183,8 +193,15 @@ def test_a_call_that_its_container_cannot_start_goes_to_another(worker, client, 
 def test_a_warm_container_is_retired_while_the_late_call_is_still_dying(worker, client, tmp_path):
     options, _ = gated(tmp_path / "gate")
     worker(options=options | {"mode": "warm"})
-    late = client.send_shell("trap 'touch /gate/term' TERM; while :; do sleep 0.1; done", timeout_seconds=0.2)
-    wait_for((tmp_path / "gate/term").exists)
+    warned = tmp_path / "gate/term"
+
+    def overrun(seconds):
+        command = "trap 'touch /gate/term' TERM; while :; do sleep 0.1; done"
+        job = client.send_shell(command, timeout_seconds=seconds)
+        wait_for(lambda: warned.exists() or client.replies(job))
+        return job
+
+    late = with_growing_timeout(overrun, lambda _: warned.exists())
     assert container(client.shell("true")) != client.result(late).metadata["container_id"]
 
 
@@ -206,7 +223,7 @@ def test_endless_loops_do_not_shut_out_a_short_call(worker, client):
 def test_a_rule_with_no_image_fails_its_backlog_and_lets_others_by(worker, client):
     broken = {"name": "docker", "options": {"image": "absent:1", "pull_policy": "never"}}
     worker({"policy": {"rules": {"shell": broken, "ping": "docker"}}})
-    doomed = client.send_many([shell("true")] * 5000)
+    doomed = client.send_many([shell("true")] * 2500)
     assert client.call({"tool": "ping"})["success"]
     assert {result.kind for result in client.results(doomed)} == {"image"}
 

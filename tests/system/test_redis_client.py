@@ -1,11 +1,12 @@
 """toolq as a caller on Redis, by way of `toolq bench`."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import wait_for
+from harness import shell, wait_for
 from jobs import PING, local
 from redis_jobs import REPLIES, REQUESTS
 
@@ -35,13 +36,31 @@ def assert_succeeded(run):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_replies_are_deleted_as_they_are_read_and_the_stream_at_the_end(worker, redis, bench):
+class Halt:
+    """An `envelope` whose first `count` calls end at once, while later ones wait for the test."""
+
+    def __init__(self, directory, count):
+        self.marks, self.gate, self.count = directory / "marks", directory / "gate", count
+        self.marks.touch()
+        wait = f"until [ $(wc -l <{self.marks}) -le {count} -o -e {self.gate} ]; do sleep 0.05; done"
+        self.envelope = shell(f"echo >>{self.marks}; {wait}; printf %50000s")
+
+    def wait(self):
+        wait_for(lambda: len(self.marks.read_text()) > self.count)
+
+    def release(self):
+        self.gate.touch()
+
+
+def test_replies_are_deleted_as_they_are_read_and_the_stream_at_the_end(worker, redis, bench, tmp_path):
     worker(local())
-    run = bench(redis.url, 600, PING | {"arguments": {"text": "x" * 50_000}})
-    lengths = []
-    wait_for(lambda: lengths.extend(map(redis.db.xlen, reply_streams(redis))) or run.done())
+    halt = Halt(tmp_path, 200)
+    run = bench(redis.url, 230, halt.envelope)
+    halt.wait()
+    lengths = [redis.db.xlen(stream) for stream in reply_streams(redis)]
+    halt.release()
     assert_succeeded(run)
-    assert 0 < max(lengths) < 100
+    assert len(lengths) == 1 and lengths[0] < 100
     assert not reply_streams(redis)
 
 
@@ -59,13 +78,16 @@ def test_requests_sent_into_silence_are_sent_again(worker, redis, proxy, bench):
     assert_succeeded(run)
 
 
-def test_a_restart_of_redis_loses_no_call(worker, redis, bench):
+def test_a_restart_of_redis_loses_no_call(worker, redis, bench, tmp_path):
     worker(local())
-    run = bench(redis.url, 5000)
-    wait_for(lambda: reply_streams(redis))
-    redis.restart()
+    halt = Halt(tmp_path, 50)
+    run = bench(redis.url, 100, halt.envelope)
+    halt.wait()
+    redis.stop()
+    halt.release()
+    redis.start()
     assert_succeeded(run)
-    assert run.result().stderr.count("waiting for Redis") == 1
+    assert len(re.findall("waiting for Redis(?!.*LOADING)", run.result().stderr)) == 1
 
 
 def test_a_full_redis_is_waited_for_and_gets_each_request_once(worker, redis, bench):

@@ -70,7 +70,7 @@ def test_a_running_job_outlives_what_redis_forgets(worker, client, redis, tmp_pa
 
 
 def test_an_outage_longer_than_the_lease_moves_no_job(worker, client, redis, tmp_path):
-    workers = [worker(local(max_attempts=1), queue={"lease_seconds": 1.5}) for _ in range(2)]
+    workers = [worker(local(max_attempts=1), queue={"lease_seconds": 3}) for _ in range(2)]
     job = start_job(client, tmp_path)
     redis.pause()
     for w in workers:

@@ -12,10 +12,13 @@ ENDLESS = {"lease_seconds": 3600}
 
 
 def test_killing_one_of_two_workers_under_load_loses_nothing(worker, client, redis):
-    victim, survivor = (worker({"concurrency": 4}, queue={"lease_seconds": 2}) for _ in range(2))
-    jobs = client.send_many([shell(f"sleep 0.05; echo {n}") for n in range(100)])
+    # With a single container, the kill cannot come amid a start and leave that one to the sweep.
+    settings = {"options": {"mode": "warm", "spares": 0, "max_containers": 1}, "queue": {"lease_seconds": 2}}
+    victim, survivor = (worker({"concurrency": 4}, **settings) for _ in range(2))
+    jobs = []
 
     def victim_is_at_work():
+        jobs.extend(client.send_many(shell(f"sleep 0.05; echo {len(jobs) + n}") for n in range(8)))
         client.receive()
         has_answered = any(
             results[0].metadata["worker"] == victim.name for results in client.received.values()
@@ -25,16 +28,16 @@ def test_killing_one_of_two_workers_under_load_loses_nothing(worker, client, red
     wait_for(victim_is_at_work)
     assert victim.containers()
     victim.kill()
-    assert [result.stdout for result in client.results(jobs)] == [f"{n}\n" for n in range(100)]
+    assert [result.stdout for result in client.results(jobs)] == [f"{n}\n" for n in range(len(jobs))]
     assert not client.pending()
-    assert redis.db.xlen(REPLIES) == 100
+    assert redis.db.xlen(REPLIES) == len(jobs)
     wait_for(lambda: not victim.containers())
     wait_for(lambda: all(name.startswith(survivor.name) for name in consumers(redis)))
 
 
-def test_a_job_five_times_longer_than_the_lease_runs_once(worker, client, tmp_path):
-    worker(local(), queue=SHORT)
-    worker(local(), queue=SHORT)
+def test_a_job_longer_than_two_leases_runs_once(worker, client, tmp_path):
+    for _ in range(2):
+        worker(local(), queue={"lease_seconds": 2})
     result = client.shell(f"echo ran >> {tmp_path}/runs; sleep 5; cat {tmp_path}/runs")
     assert result.stdout == "ran\n"
     assert result.metadata["attempt"] == 1

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from harness import BINARY, PYTHON_IMAGE
+from harness import BINARY, PYTHON_IMAGE, with_growing_timeout
 
 
 @pytest.fixture
@@ -16,6 +16,7 @@ def run(toolq, engine):
 
 
 def test_it_prints_the_output_and_exits_with_the_status(run, engine):
+    engine.remove_all()
     done = run("--", "sh", "-c", "echo out; echo err >&2; exit 7")
     assert (done.stdout, done.stderr, done.returncode) == ("out\n", "err\n", 7)
     assert run("--", "echo a b | wc -w").stdout == "2\n"
@@ -30,7 +31,9 @@ def test_a_tool_by_name(run):
 
 
 def test_failures_are_explained(run, toolq):
-    late = run("--timeout", "0.2", "--", "echo early; sleep 100")
+    late = with_growing_timeout(
+        lambda seconds: run("--timeout", seconds, "--", "echo early; sleep 100"), lambda done: done.stdout
+    )
     assert (late.stdout, late.returncode) == ("early\n", 143)
     assert "timeout" in late.stderr
 

@@ -149,9 +149,11 @@ def test_a_result_is_cut_to_its_limit_unless_that_would_lose_a_file(start, clien
 
 def test_a_timeout_keeps_the_output_so_far(start, client):
     start()
-    polite = client.shell("trap 'echo term; exit' TERM; echo before; sleep 100 & wait", timeout_seconds=0.5)
+    polite = client.time_out(
+        shell("trap 'echo term; exit' TERM; sleep 100 & echo before; wait"), after="before"
+    )
     assert (polite.kind, polite["result"]["stdout"]) == ("timeout", "before\nterm\n")
-    assert polite.metadata["run_ms"] >= 500
+    assert polite.metadata["run_ms"] >= 250
     assert client.shell("echo next").stdout == "next\n"
 
 

@@ -13,6 +13,7 @@ import pytest
 
 from harness import PYTHON_IMAGE, shell, wait_for
 from harness.product import check_sanitizers
+from jobs import local
 
 LOCAL = {"policy": {"rules": {"*": "local"}}}
 MIB = 1 << 20
@@ -281,13 +282,14 @@ def test_a_long_line_is_not_held(batch):
 
 
 def test_timeouts_fire_while_both_pipes_are_stuck(batch):
+    batch.config = local(at_once=1)
     process = batch.start("-", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-    sleeper = shell(f"trap 'echo stopped >{batch.marks}; exit' TERM; sleep 60 & wait", timeout_seconds=1)
-    process.stdin.write(jsonl([shell("yes | head -c 500000"), sleeper]).encode() + b'{"tool":')
+    lines = [shell("yes | head -c 500000"), shell("sleep 100", timeout_seconds=0.5), batch.marked("next")]
+    process.stdin.write(jsonl(lines).encode() + b'{"tool":')
     process.stdin.flush()
     wait_for(batch.runs)
     results = parse(process.communicate(b'"ping"}', 30)[0])
-    assert each(results, "error_kind") == [None, "timeout", None]
+    assert each(results, "error_kind") == [None, "timeout", None, None]
     assert results[0]["result"]["stdout"] == "y\n" * 250_000
 
 
@@ -356,6 +358,7 @@ def test_resume_keeps_what_finished_out_of_order(batch, how):
     for attempt in (1, 2):
         process = batch.start(*batch.files, "--resume", "-j2")
         wait_for(lambda n=attempt: batch.runs().count("b") == n and newlines(batch.output) == 1)
+        wait_for(batch.pending.exists)
         wait_for(lambda: all(f'"stdout":"{name}"' in batch.pending.read_text() for name in "cd"))
         if how == "kill -9":
             process.kill()

@@ -7,7 +7,7 @@ from .images import Images, Registry
 from .kafka_broker import KafkaClient, KafkaServer, KafkaTopics
 from .parrot import PARROT_IMAGE, Parrot, parrot_engine
 from .paths import BINARY, ROOT
-from .process import free_port, wait_for
+from .process import free_port, wait_for, with_growing_timeout
 from .product import Toolq, Worker
 from .proxy import Proxy
 from .redis_broker import RedisClient, RedisServer
@@ -40,4 +40,5 @@ __all__ = [
     "python",
     "shell",
     "wait_for",
+    "with_growing_timeout",
 ]

@@ -4,7 +4,7 @@ import abc
 import json
 import uuid
 
-from .process import PATIENCE, wait_for
+from .process import PATIENCE, wait_for, with_growing_timeout
 
 
 class Result(dict):
@@ -77,6 +77,13 @@ class Client(abc.ABC):
 
     def call(self, envelope, **fields):
         return self.result(self.send(envelope, **fields))
+
+    def time_out(self, envelope, after):
+        """Returns the result of a call whose timeout came only after it had printed that text."""
+        return with_growing_timeout(
+            lambda seconds: self.call(envelope | {"timeout_seconds": seconds}),
+            lambda result: result.kind != "timeout" or after in result["result"]["stdout"],
+        )
 
     def send_shell(self, command, **extra):
         return self.send(shell(command, **extra))

@@ -10,7 +10,7 @@ import subprocess
 import urllib.parse
 
 from .paths import CACHE, ROOT
-from .process import PATIENCE, Process
+from .process import PATIENCE, Process, wait_for
 
 PYTHON_IMAGE = "toolq-test:python"
 BUSYBOX_IMAGE = "toolq-test:busybox"
@@ -145,7 +145,8 @@ class Engine:
         return self.request("GET", "/containers/json", all=1, filters=json.dumps({"label": labels}))
 
     def volumes(self):
-        return self.request("GET", "/volumes")["Volumes"] or []
+        """Their names. A volume outlasts its container by a moment, so an earlier test's may yet go."""
+        return {volume["Name"] for volume in self.request("GET", "/volumes")["Volumes"] or []}
 
     def inspect(self, container_id):
         """Returns None if there is no such container."""
@@ -167,5 +168,12 @@ class Engine:
                 raise
 
     def remove_all(self, *labels):
-        for container in self.containers(*labels):
-            self.remove(container["Id"])
+        """Returns once the containers that have the labels now are gone."""
+        doomed = [container["Id"] for container in self.containers(*labels)]
+
+        def gone():
+            for container_id in doomed:
+                self.remove(container_id)  # which may miss one that a live worker is just making
+            return not any(map(self.inspect, doomed))
+
+        wait_for(gone, what="containers to be removed")

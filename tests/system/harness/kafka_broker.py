@@ -86,16 +86,8 @@ class KafkaServer:
     def __enter__(self):
         self.configure()
         self.tool("kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c", self.config_path)
-        # Another process can take a port between the choice and the bind.
-        for tries_left in (2, 1, 0):
-            try:
-                self.start()
-                return self
-            except AssertionError:
-                self.process.kill()
-                if not tries_left or "Address already in use" not in self.process.log:
-                    raise
-                self.configure()
+        self.start()
+        return self
 
     def __exit__(self, *_):
         self.admin = None

@@ -1,11 +1,14 @@
 """Waiting for conditions, and child processes that do not outlive the tests."""
 
+import collections
 import signal
 import socket
 import subprocess
 import time
 
 PATIENCE = 30  # seconds; only a failing test waits this long
+
+reserved_ports = collections.deque()
 
 
 def wait_for(condition, timeout=PATIENCE, what=None):
@@ -20,10 +23,29 @@ def wait_for(condition, timeout=PATIENCE, what=None):
     return value
 
 
+def with_growing_timeout(attempt, was_long_enough, seconds=0.25):
+    """Returns attempt(seconds), for a timeout that must fire, but only after a program has got somewhere.
+
+    No short timeout allows for that on every machine, so it is lengthened until was_long_enough(outcome).
+    """
+    while not was_long_enough(outcome := attempt(seconds)):
+        seconds *= 4
+        assert seconds < PATIENCE, f"no timeout was long enough: {outcome}"
+    return outcome
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Returns a port on loopback that the kernel gives to nobody else, even while its server is down.
+
+    A socket stays bound to it without listening, which does not hinder a server that sets SO_REUSEADDR.
+    """
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    reserved_ports.append(holder)
+    if len(reserved_ports) > 64:
+        reserved_ports.popleft().close()
+    return holder.getsockname()[1]
 
 
 class Process:

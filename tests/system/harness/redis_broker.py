@@ -14,24 +14,14 @@ class RedisServer:
         self.directory = directory
         self.arguments = arguments
         self.process = None
-        self.use_port(free_port())
-
-    def use_port(self, port):
-        self.port = port
-        self.address = ("127.0.0.1", port)
-        self.url = f"redis://127.0.0.1:{port}/0"
+        self.port = free_port()
+        self.address = ("127.0.0.1", self.port)
+        self.url = f"redis://127.0.0.1:{self.port}/0"
         self.db = redis.Redis(*self.address, socket_timeout=PATIENCE)
 
     def __enter__(self):
-        # Another process can take the port between the choice and the bind.
-        while True:
-            try:
-                self.start()
-                return self
-            except AssertionError:
-                if "Address already in use" not in self.process.log:
-                    raise
-                self.use_port(free_port())
+        self.start()
+        return self
 
     def __exit__(self, *_):
         self.db.close()
