@@ -1,11 +1,14 @@
 """A private Apache Kafka, and a caller that uses its topics."""
 
+import fcntl
 import functools
+import shutil
 import socket
 import string
 import struct
 import subprocess
 import uuid
+from pathlib import Path
 from typing import NamedTuple
 
 from confluent_kafka import (
@@ -25,6 +28,7 @@ from .process import PATIENCE, Process, free_port, wait_for
 
 LARGEST_MESSAGE_BYTES = 17 << 20
 QUICK_JVM = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Xms128m", "-Xmx512m"]
+QUICK_JVM += ["-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"]
 OFFSET_FETCH = 9
 CLUSTER_ID = "dG9vbHEtdGVzdC1rYWZrYQ"
 
@@ -83,9 +87,20 @@ class KafkaServer:
         }
         self.config_path.write_text("".join(f"{k}={v}\n" for k, v in (properties | self.properties).items()))
 
+    def format(self):
+        """Formatting takes a JVM of its own, so its outcome is kept beside the jars."""
+        data, kept = self.directory / "data", f"{Path(classpath()).parent}.formatted"
+        with open(f"{kept}.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if Path(kept).exists():
+                shutil.copytree(kept, data)
+            else:
+                self.tool("kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c", self.config_path)
+                Path(shutil.copytree(data, f"{kept}.part", dirs_exist_ok=True)).rename(kept)
+
     def __enter__(self):
         self.configure()
-        self.tool("kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c", self.config_path)
+        self.format()
         self.start()
         return self
 
