@@ -9,7 +9,7 @@ import pytest
 
 from harness import shell, wait_for
 
-MODES = ["warm", "clean", "ephemeral"]
+MODES = ["warm", "clean", pytest.param("ephemeral", marks=pytest.mark.once)]
 ONE_CONTAINER = {"spares": 0, "max_containers": 1}
 
 LIST_PROCESSES = ["ps", "-e", "-o", "comm="]

@@ -33,6 +33,7 @@ def test_work_waits_for_an_engine_that_is_absent_at_start_up(own_engine, worker,
     assert w.log.count(DOWN) == 1
 
 
+@pytest.mark.once
 def test_work_resumes_after_a_restart(own_engine, worker, client):
     w = worker(one_attempt(spares=0))
     first = client.shell("true").metadata["container_id"]

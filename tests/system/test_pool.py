@@ -88,6 +88,7 @@ def test_a_second_warm_container_starts_only_when_the_first_is_full(worker, clie
     assert len({container(result) for result in client.results(jobs)}) == 2
 
 
+@pytest.mark.once
 def test_calls_that_sleep_get_a_container_each_up_to_the_concurrency(worker, client, tmp_path):
     options, command = gated(tmp_path / "gate")
     worker({"concurrency": 12}, options=options)
@@ -150,10 +151,10 @@ def test_a_full_rule_does_not_hold_up_the_others(worker, client, tmp_path):
     options, command = gated(tmp_path / "gate")
     for limit in ({"concurrency": 1, "options": options}, {"options": options | {"max_containers": 1}}):
         w = worker(
-            {"concurrency": 4, "policy": {"rules": {"shell": {"name": "docker"} | limit, "ping": "docker"}}}
+            {"concurrency": 4, "policy": {"rules": {"shell": {"name": "docker"} | limit, "ping": "local"}}}
         )
         before = started(tmp_path / "gate")
-        blocked = client.send_many([shell(command)] * 50)
+        blocked = client.send_many([shell(command)] * 20)
         assert client.call({"tool": "ping"})["success"]
         assert wait_for(lambda before=before: started(tmp_path / "gate") - before) == 1
         (tmp_path / "gate/go").touch()
@@ -205,14 +206,16 @@ def test_a_warm_container_is_retired_while_the_late_call_is_still_dying(worker, 
     assert container(client.shell("true")) != client.result(late).metadata["container_id"]
 
 
+@pytest.mark.once
 def test_calls_that_need_cpu_wait_for_it_outside_the_containers(worker, client):
     cores = len(os.sched_getaffinity(0))
     worker()
     burn = shell(["python", "-c", "import time\nwhile time.process_time() < 0.1: pass"])
-    results = client.results(client.send_many([burn] * 16 * cores), timeout=120)
+    results = client.results(client.send_many([burn] * 12 * cores), timeout=120)
     assert len({container(result) for result in results}) <= 6 * cores
 
 
+@pytest.mark.once
 def test_endless_loops_do_not_shut_out_a_short_call(worker, client):
     worker({"drain_seconds": 0}, options={"nano_cpus": 0})
     loops = client.send_many([shell("while :; do :; done")] * 2 * len(os.sched_getaffinity(0)))

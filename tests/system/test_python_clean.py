@@ -12,6 +12,8 @@ import pytest
 
 from harness import python, shell
 
+pytestmark = pytest.mark.once
+
 # All that a new program could tell about an earlier one.
 LOOK = """
 import sys

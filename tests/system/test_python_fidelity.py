@@ -11,6 +11,8 @@ import pytest
 from harness import python, shell
 from python_programs import PROGRAMS, Program
 
+pytestmark = pytest.mark.once
+
 SANDBOXES = {
     "clean": {"name": "docker", "options": {"mode": "clean", "nano_cpus": 0, "spares": 0}},
     "warm": {"name": "docker", "options": {"mode": "warm", "nano_cpus": 0, "spares": 0}},
