@@ -20,6 +20,9 @@ struct client_events {
     void (*failed)(void *context, const struct error *err);
 
     void (*closed)(void *context);
+
+    /* A request may have run, and its reply cannot come. If this is NULL, `reply` brings `worker_lost`. */
+    void (*lost)(void *context, struct slice job_id, const struct error *cause);
 };
 
 struct client_ops {
@@ -29,13 +32,16 @@ struct client_ops {
     /* Removes what the client made at the broker and calls `closed`, after which the client is gone. */
     void (*close)(struct client *client);
 
-    /* The next two are for forwarding, and only the clients that can forward have them. */
+    /* The rest are for forwarding, and only the clients that can forward have them. */
 
     /* False during an outage that the client is riding out, when requests would only pile up in it. */
     bool (*is_up)(const struct client *client);
 
     /* Drops a request, if the far side cannot have accepted it, and returns whether it did. */
     bool (*recall)(struct client *client, struct slice job_id);
+
+    /* Tells the far side that nobody waits for a request that has left. NULL if there is no way to. */
+    void (*abandon)(struct client *client, struct slice job_id);
 };
 
 struct client {

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/json.h"
+#include "base/log.h"
 #include "wire/result.h"
 
 #include <curl/curl.h>
@@ -13,6 +14,7 @@ enum {
     MAX_IN_FLIGHT = 1024,
     MAX_RESULT_BYTES = 513 << 20, /* over any `max_result_bytes` */
     RECONNECT_MS = 250,
+    PROBE_MS = 5000,
     MAX_RETRY_AFTER_SECONDS = 60,
 
     /* How long workers that have answered before may be away or unable, as in a restart. */
@@ -40,6 +42,8 @@ struct http_client {
     struct timer *pause; /* while it is set, a call goes out only in the place of one that was answered */
     size_t freed_places;
     int64_t trouble_since_us; /* 0 while all is well */
+    struct http_exchange *probe;
+    struct error failure; /* told once the calls in flight have ended, so that none is left in doubt */
     bool reached;
     bool announced;
     bool failed;
@@ -62,8 +66,14 @@ static void answer(struct call *call, struct slice result)
 
 static void answer_with_failure(struct call *call, const struct error *failure)
 {
+    struct client *client = &call->http->client;
     AUTO_BUF struct buf result = {0};
 
+    if (failure->kind == ERROR_WORKER_LOST && client->events->lost) {
+        client->events->lost(client->context, call->job_id, failure);
+        free(call);
+        return;
+    }
     result_write(&result, &(struct result){.failure = failure, .facts.job_id = call->job_id});
     answer(call, buf_slice(&result));
 }
@@ -73,10 +83,7 @@ static void fail(struct call *call, const struct error *err)
     struct http_client *http = call->http;
 
     DL_PREPEND(http->unsent, call); /* it has not run, and can be recalled */
-    if (http->failed)
-        return;
-    http->failed = true;
-    http->client.events->failed(http->client.context, err);
+    http->failure = *err;
 }
 
 static void send_later(struct call *call, uint64_t delay_ms)
@@ -93,6 +100,8 @@ static void ride_out(struct call *call, uint64_t delay_ms, const struct error *t
 {
     struct http_client *http = call->http;
 
+    if (!http->trouble_since_us && http->config->probes)
+        log_warning("waiting for another pool: %s", trouble->message);
     if (!http->trouble_since_us)
         http->trouble_since_us = clock_now_us();
     if (http->reached && clock_now_us() - http->trouble_since_us < PATIENCE_US)
@@ -195,6 +204,44 @@ static void post(struct http_client *http, struct call *call)
     call->exchange = http_send(http->net, &request, (struct http_events){.done = on_done}, call);
 }
 
+static void on_probed(void *context, const struct http_response *response, const struct error *err)
+{
+    struct http_client *http = context;
+
+    http->probe = NULL;
+    schedule(http);
+
+    /* At first any answer will do, or pools that forward to each other would each wait to be second. */
+    if (response && (response->status != HTTP_UNAVAILABLE || !http->reached)) {
+        http->reached = true;
+        http->trouble_since_us = 0;
+    } else if (http->reached && (http->in_flight || clock_now_us() - http->trouble_since_us < PATIENCE_US)) {
+        timer_start(http->pause, RECONNECT_MS);
+    } else if (response) {
+        error_set(&http->failure, ERROR_UNAVAILABLE, "%s cannot run calls now", http->config->name);
+    } else {
+        http->failure = *err;
+    }
+}
+
+static bool is_up(const struct client *client)
+{
+    const struct http_client *http = CONTAINER_OF(client, struct http_client, client);
+
+    return !http->failure.kind && (!http->config->probes || (http->reached && !http->trouble_since_us));
+}
+
+static void probe(struct http_client *http)
+{
+    const char *run_path = http->config->run_path;
+    AUTO_FREE char *path =
+        mem_format("%.*s/health/ready", (int)(strlen(run_path) - strlen("/run")), run_path);
+    const struct http_request request = {
+        .endpoint = &http->config->http, .method = "GET", .path = path, .timeout_ms = PROBE_MS};
+
+    http->probe = http_send(http->net, &request, (struct http_events){.done = on_probed}, http);
+}
+
 static void free_calls(struct call *calls)
 {
     struct call *call;
@@ -208,6 +255,7 @@ static void free_calls(struct call *calls)
 
 static void finish_closing(struct http_client *http)
 {
+    http_cancel(http->probe);
     free_calls(http->unsent);
     free_calls(http->in_flight);
     net_keep_connections(http->net, -MAX_IN_FLIGHT);
@@ -222,7 +270,11 @@ static void take_turn(void *context)
 {
     struct http_client *http = context;
 
-    if (!http->announced && !http->closing) {
+    if (http->failure.kind && !http->in_flight && !http->failed && !http->closing) {
+        http->failed = true;
+        http->client.events->failed(http->client.context, &http->failure);
+    }
+    if (!http->announced && !http->closing && is_up(&http->client)) {
         http->announced = true;
         http->client.events->ready(http->client.context);
     }
@@ -230,11 +282,16 @@ static void take_turn(void *context)
         finish_closing(http);
         return;
     }
+    if (!is_up(&http->client)) {
+        if (!http->failure.kind && !http->probe && !timer_is_set(http->pause))
+            probe(http);
+        return;
+    }
 
     size_t places = timer_is_set(http->pause) ? http->freed_places : MAX_IN_FLIGHT;
 
     http->freed_places = 0;
-    for (; places > 0 && http->unsent && http->in_flight_count < MAX_IN_FLIGHT && !http->failed; places--)
+    for (; places > 0 && http->unsent && http->in_flight_count < MAX_IN_FLIGHT; places--)
         post(http, http->unsent);
 }
 
@@ -251,27 +308,37 @@ static void send_call(struct client *client, struct slice job_id, struct slice e
     schedule(http);
 }
 
-/* Between pauses it counts as up, because only a call can find out. */
-static bool is_up(const struct client *client)
+static struct call *find(struct call *calls, struct slice job_id)
 {
-    const struct http_client *http = CONTAINER_OF(client, struct http_client, client);
-
-    return !http->failed && !(http->trouble_since_us && timer_is_set(http->pause));
+    while (calls && !slice_equal(calls->job_id, job_id))
+        calls = calls->next;
+    return calls;
 }
 
 static bool recall(struct client *client, struct slice job_id)
 {
     struct http_client *http = CONTAINER_OF(client, struct http_client, client);
-    struct call *call;
+    struct call *call = find(http->unsent, job_id);
 
-    DL_FOREACH(http->unsent, call)
-        if (slice_equal(call->job_id, job_id))
-            break;
     if (!call)
         return false;
     DL_DELETE(http->unsent, call);
     free(call);
     return true;
+}
+
+static void abandon(struct client *client, struct slice job_id)
+{
+    struct http_client *http = CONTAINER_OF(client, struct http_client, client);
+    struct call *call = find(http->in_flight, job_id);
+
+    if (!call)
+        return;
+    DL_DELETE(http->in_flight, call);
+    http->in_flight_count--;
+    http_cancel(call->exchange);
+    free(call);
+    schedule(http);
 }
 
 static void close_client(struct client *client)
@@ -285,7 +352,7 @@ static void close_client(struct client *client)
 struct client *http_client_open(struct net *net, const struct queue_config *config, UNUSED struct error *err)
 {
     static const struct client_ops ops = {
-        .send = send_call, .close = close_client, .is_up = is_up, .recall = recall};
+        .send = send_call, .close = close_client, .is_up = is_up, .recall = recall, .abandon = abandon};
     struct http_client *http = mem_alloc(sizeof(*http));
 
     http->client.ops = &ops;

@@ -31,6 +31,7 @@ struct queue_config {
 
     struct endpoint http; /* its strings are the config's */
     char *run_path;
+    bool probes; /* a client asks whether the worker is there before it sends, at first and after trouble */
     char *token; /* may be NULL */
 };
 

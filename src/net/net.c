@@ -180,6 +180,8 @@ static void set_security(CURL *curl, const struct endpoint *endpoint)
         curl_easy_setopt(curl, CURLOPT_CAINFO, endpoint->ca_file);
         curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
     }
+    curl_easy_setopt(curl, CURLOPT_SSL_VERIFYPEER, endpoint->unverified ? 0L : 1L);
+    curl_easy_setopt(curl, CURLOPT_SSL_VERIFYHOST, endpoint->unverified ? 0L : 2L);
     curl_easy_setopt(curl, CURLOPT_SSLCERT, endpoint->cert_file);
     curl_easy_setopt(curl, CURLOPT_SSLKEY, endpoint->key_file);
     curl_easy_setopt(curl, CURLOPT_SSL_ENABLE_ALPN, 0L);

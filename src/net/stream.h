@@ -10,6 +10,7 @@ struct endpoint {
     const char *host;      /* a name or an address, without brackets */
     int port;
     bool tls;
+    bool unverified;     /* accept any certificate */
     const char *ca_file; /* NULL for the system's */
     const char *cert_file;
     const char *key_file;
