@@ -25,16 +25,7 @@ static bool read_token(const struct setting *setting, const struct node *node, v
            (is_token(node->text) || node_fail(node, err, TOKEN_RULE));
 }
 
-static void write_token(const struct setting *setting, const void *field, enum secrets secrets,
-                        struct buf *out)
-{
-    const char *hidden = SETTING_HIDDEN;
-
-    setting_write_text(setting, *(char *const *)field && secrets == SECRETS_HIDDEN ? &hidden : field, secrets,
-                       out);
-}
-
-static const struct setting_type setting_token = {read_token, write_token, setting_release_text};
+static const struct setting_type setting_token = {read_token, setting_write_secret, setting_release_text};
 
 #define FIELD(kind, field) SETTING(struct http_config, #field, kind, field)
 #define SERVER_FIELD(kind, field) SETTING(struct http_config, #field, kind, server.field)

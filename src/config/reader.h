@@ -28,8 +28,8 @@ bool spec_has_option(const char *name);
 /* Appends the members `name` and `options`. */
 void spec_write(const struct spec *spec, enum secrets secrets, struct buf *out);
 
-/* `options` may be NULL. remote_write() appends members, and remote_free() accepts NULL. */
-struct remote *remote_read(const struct node *options, struct error *err);
+/* As spec_read(). remote_write() appends members, and remote_free() accepts NULL. */
+struct remote *remote_read(const struct node *name, const struct node *options, struct error *err);
 bool remote_has_option(const char *name);
 void remote_write(const struct remote *remote, enum secrets secrets, struct buf *out);
 void remote_free(struct remote *remote);

@@ -6,15 +6,6 @@
 
 #define OPTION(key, kind, field) SETTING(struct remote, key, kind, field)
 
-static void write_secret(const struct setting *setting, const void *field, enum secrets secrets,
-                         struct buf *out)
-{
-    if (secrets == SECRETS_HIDDEN && *(char *const *)field)
-        json_quote(out, SLICE(SETTING_HIDDEN));
-    else
-        setting_write_text(setting, field, secrets, out);
-}
-
 /* As in ai-parrot, an empty string is no value. */
 static bool read_secret(const struct setting *setting, const struct node *node, void *field,
                         struct error *err)
@@ -22,15 +13,15 @@ static bool read_secret(const struct setting *setting, const struct node *node, 
     return (node->type == JSON_STRING && !*node->text) || setting_read_text(setting, node, field, err);
 }
 
-static const struct setting_type setting_secret = {read_secret, write_secret, setting_release_text};
+static const struct setting_type setting_secret = {read_secret, setting_write_secret, setting_release_text};
 
-static const struct choice transports[] = {{"redis", BROKER_REDIS}, {0}};
+static const struct choice transports[] = {{"http", BROKER_HTTP}, {"redis", BROKER_REDIS}, {0}};
 
 static const struct setting option_table[] = {
-    {OPTION("transport", choice, transport), .fallback = "\"redis\"", .choices = transports},
+    {OPTION("transport", choice, transport), .fallback = "\"http\"", .choices = transports},
     {OPTION("endpoint", secret, endpoint)},
     {OPTION("api_token", secret, api_token)},
-    {OPTION("verify_ssl", boolean, verify_ssl), .fallback = "true"},
+    {OPTION("verify_ssl", boolean, verify_ssl)},
     {OPTION("redis_url", secret, redis_url)},
     {OPTION("request_stream", text, queue.requests), .fallback = "\"parrot:tool_tasks\""},
     {OPTION("result_stream", text, queue.replies), .fallback = "\"parrot:tool_results\""},
@@ -47,7 +38,47 @@ bool remote_has_option(const char *name)
 
 char *queue_config_place(const struct queue_config *queue)
 {
+    if (queue->broker == BROKER_HTTP)
+        return mem_strdup(queue->name);
     return mem_format("%s %s", queue->name, queue->requests);
+}
+
+static void fill_from_environment(char **text, const char *variable)
+{
+    const char *value = getenv(variable);
+
+    if (!*text && value && *value)
+        *text = mem_strdup(value);
+}
+
+static bool environment_wants_verifying(void)
+{
+    const char *value = getenv("NAVIGATOR_SSL_VERIFY") ?: "";
+
+    return strcasecmp(value, "false") != 0 && strcasecmp(value, "no") != 0 && strcmp(value, "0") != 0;
+}
+
+static bool read_http(struct remote *remote, const struct node *name, const struct node *options,
+                      struct error *err)
+{
+    struct error cause;
+
+    fill_from_environment(&remote->endpoint, "QWORKER_URL");
+    fill_from_environment(&remote->api_token, "QWORKER_API_TOKEN");
+    if (!node_member(options, "verify_ssl"))
+        remote->verify_ssl = environment_wants_verifying();
+    if (!remote->endpoint)
+        return node_fail(
+            name, err,
+            "is `qworker`, which needs the option `endpoint`, or QWORKER_URL; or set `transport` to `redis`");
+    if (!queue_config_of_http(&remote->queue, remote->endpoint, remote->api_token, &cause))
+        return node_fail(
+            options ?: name, err,
+            "has an `endpoint` (QWORKER_URL) or `api_token` (QWORKER_API_TOKEN) that is wrong: %s",
+            cause.message);
+    remote->queue.http.unverified = !remote->verify_ssl;
+    remote->queue.probes = true;
+    return true;
 }
 
 static bool read_redis(struct remote *remote, const struct node *options, struct error *err)
@@ -61,6 +92,7 @@ static bool read_redis(struct remote *remote, const struct node *options, struct
     if (!remote->redis_url)
         remote->redis_url = mem_strdup(url->text);
     queue->name = redis_address_name(&queue->redis);
+    remote->verify_ssl = true;
 
     /* A pool on toolq's own stream names would refuse to answer on ai-parrot's, and say so elsewhere. */
     if (!node_member(options, "result_stream") && strcmp(queue->requests, "toolq:requests") == 0) {
@@ -81,15 +113,16 @@ static void identify(struct remote *remote)
     remote->place = queue_config_place(&remote->queue);
 }
 
-struct remote *remote_read(const struct node *options, struct error *err)
+struct remote *remote_read(const struct node *name, const struct node *options, struct error *err)
 {
     struct remote *remote = mem_alloc(sizeof(*remote));
 
-    if (!settings_read(option_table, options, remote, err) || !read_redis(remote, options, err)) {
+    if (!settings_read(option_table, options, remote, err) ||
+        !(remote->transport == BROKER_HTTP ? read_http(remote, name, options, err)
+                                           : read_redis(remote, options, err))) {
         remote_free(remote);
         return NULL;
     }
-    remote->queue.broker = remote->transport;
     identify(remote);
     return remote;
 }

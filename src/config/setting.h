@@ -61,6 +61,8 @@ bool setting_read_text(const struct setting *setting, const struct node *node, v
                        struct error *err);
 void setting_write_text(const struct setting *setting, const void *field, enum secrets secrets,
                         struct buf *out);
+void setting_write_secret(const struct setting *setting, const void *field, enum secrets secrets,
+                          struct buf *out);
 void setting_release_text(void *field);
 bool setting_read_list(const struct setting *setting, const struct node *node, void *field,
                        struct error *err);

@@ -182,6 +182,15 @@ void setting_write_text(UNUSED const struct setting *setting, const void *field,
         buf_append_text(out, "null");
 }
 
+void setting_write_secret(const struct setting *setting, const void *field, enum secrets secrets,
+                          struct buf *out)
+{
+    if (secrets == SECRETS_HIDDEN && *(char *const *)field)
+        json_quote(out, SLICE(SETTING_HIDDEN));
+    else
+        setting_write_text(setting, field, secrets, out);
+}
+
 void setting_release_text(void *field)
 {
     free(*(char **)field);

@@ -285,13 +285,14 @@ static bool read_options(struct spec *spec, const struct node *options, const st
            settle_pool(spec, options, inherited, err) && check_mounts(spec, options, inherited, err);
 }
 
-static bool read_remote(struct spec *spec, const struct node *options, struct error *err)
+static bool read_remote(struct spec *spec, const struct node *name, const struct node *options,
+                        struct error *err)
 {
     NODE_FOREACH(option, options)
         if (option->type != JSON_NULL && option->key && settings_find(option_table, option->key))
             return node_fail(option, err, "has no effect under `qworker`: set it in the far pool's policy");
     spec->mode = MODE_NONE;
-    spec->remote = remote_read(options, err);
+    spec->remote = remote_read(name, options, err);
     return spec->remote;
 }
 
@@ -302,7 +303,7 @@ struct spec *spec_read(const struct node *name, const struct node *options,
     AUTO_BUF struct buf description = {0};
 
     if (!read_executor(spec, name, err) ||
-        !(spec->executor == EXECUTOR_QWORKER ? read_remote(spec, options, err)
+        !(spec->executor == EXECUTOR_QWORKER ? read_remote(spec, name, options, err)
                                              : read_options(spec, options, inherited, err))) {
         spec_unref(spec);
         return NULL;

@@ -37,6 +37,7 @@ struct target {
     struct client *client; /* NULL between connections */
     bool client_is_closing;
     int64_t failed_at_us;
+    struct log_limit refusals;
     struct parcel *waiting;
     struct parcel *placed; /* by id */
     struct target *next;
@@ -103,9 +104,12 @@ static void detach(struct parcel *parcel)
 
 void forward_withdraw(struct job *job)
 {
-    if (!job->parcel.target)
+    struct target *target = job->parcel.target;
+
+    if (!target)
         return;
-    recall(job);
+    if (!recall(job) && target->client->ops->abandon)
+        target->client->ops->abandon(target->client, slice_of(job->parcel.id));
     detach(&job->parcel);
 }
 
@@ -128,7 +132,7 @@ static void end_placed(struct job *job, const struct error *loss, const struct e
         undo(job, refusal);
         return;
     }
-    detach(&job->parcel);
+    forward_withdraw(job);
     job->call.events->ended(&job->call, loss);
 }
 
@@ -147,13 +151,12 @@ static void on_failed(void *context, const struct error *cause)
     struct target *target = context;
     struct worker *worker = target->forwarder->worker;
     bool waits = cause->kind == ERROR_UNAVAILABLE && worker->role == WORKER_SERVICE;
-    enum target_state state = waits ? TARGET_DOWN : TARGET_REFUSING;
     struct error err;
 
     error_set(&err, ERROR_SANDBOX, "cannot forward to another pool: %s", cause->message);
-    if (state != target->state)
+    if (waits ? target->state != TARGET_DOWN : log_limit_allows(&target->refusals))
         log_warning("%s", err.message);
-    target->state = state;
+    target->state = waits ? TARGET_DOWN : TARGET_REFUSING;
     target->failed_at_us = clock_now_us();
     hang_up(target, cause, waits ? NULL : &err);
     while (!waits && target->waiting)
@@ -167,29 +170,44 @@ static void on_ready(void *context)
 
     if (target->client_is_closing)
         return;
-    if (target->state != TARGET_UNTRIED)
+    if (target->state == TARGET_DOWN)
         log_info("forwarding to %s again", remote_of(target)->place);
     target->state = TARGET_READY;
     take_turn_soon(target->forwarder);
     worker_engines_changed(target->forwarder->worker);
 }
 
-static void on_reply(void *context, struct slice id, struct slice text)
+/* Ends the wait of the job that the far pool knows as `id`. NULL for news that is a repeat, or too late. */
+static struct job *claim(struct target *target, struct slice id)
 {
-    struct target *target = context;
     struct parcel *parcel = NULL;
-    struct slice result;
-    struct error err;
 
     if (id.size > 0)
         HASH_FIND(hh, target->placed, id.data, id.size, parcel);
     if (!parcel)
-        return; /* a repeat, or too late */
-
-    struct job *job = job_of(parcel);
-
+        return NULL;
     target->forwarder->heard_at_us = clock_now_us();
     detach(parcel);
+    return job_of(parcel);
+}
+
+static void on_lost(void *context, struct slice id, const struct error *cause)
+{
+    struct job *job = claim(context, id);
+
+    if (job)
+        job->call.events->ended(&job->call, cause);
+}
+
+static void on_reply(void *context, struct slice id, struct slice text)
+{
+    struct target *target = context;
+    struct job *job = claim(target, id);
+    struct slice result;
+    struct error err;
+
+    if (!job)
+        return;
     if (json_parse(text, &result, &err) && json_type(json_get(result, "status")) == JSON_STRING) {
         job_relay(job, result);
         return;
@@ -221,7 +239,7 @@ static bool should_connect(const struct target *target)
 static void connect_to(struct target *target)
 {
     static const struct client_events events = {
-        .ready = on_ready, .reply = on_reply, .failed = on_failed, .closed = on_closed};
+        .ready = on_ready, .reply = on_reply, .failed = on_failed, .closed = on_closed, .lost = on_lost};
     struct error err;
 
     target->client = client_open(target->forwarder->net, &remote_of(target)->queue, &err);

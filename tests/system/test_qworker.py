@@ -1,13 +1,18 @@
 """The `qworker` executor: real workers that forward to each other."""
 
 import contextlib
+import http.server
 import json
 import signal
+import socket
+import ssl
+import subprocess
+import threading
 
 import pytest
 
-from harness import RedisServer, free_port, shell, wait_for
-from jobs import PING, GatedJob
+from harness import RedisServer, shell, wait_for
+from jobs import PING, GatedJob, is_alive
 
 SECRET = "s3cret-word"
 
@@ -15,15 +20,17 @@ SECRET = "s3cret-word"
 class Pool:
     """A queue of its own, and workers that serve it. None of them has a Docker engine."""
 
-    def __init__(self, name, redis, start):
+    def __init__(self, name, redis, start, port):
         self.redis = redis
         self.start = start
         self.names = {role: f"{name}:{role}" for role in ("requests", "replies", "dead")}
         self.client = redis.client(**self.names)
-        self.port = free_port()
+        self.port = port  # of its listener; None if other pools reach it by Redis
 
     def serve(self, rule="local", *, policy=None, queue=None, **settings):
         config = {"queues": [self.redis.queue(**self.names | (queue or {}))], **settings}
+        if self.port:
+            config["http"] = {"listen": f"127.0.0.1:{self.port}", "token": SECRET} | settings.get("http", {})
         return self.start(config | {"policy": policy or {"rules": {"*": rule}}})
 
     def rule(self, options=None, host="127.0.0.1", **settings):
@@ -34,6 +41,8 @@ class Pool:
             "request_stream": self.names["requests"],
             "result_stream": self.names["replies"],
         }
+        if self.port:
+            address = {"endpoint": f"http://{host}:{self.port}", "api_token": SECRET}
         return {"name": "qworker", "options": address | (options or {}), **settings}
 
     def wait_requests(self, count):
@@ -58,12 +67,25 @@ def pool(toolq, redis):
         worker.wait_ready()
         return worker
 
+    def reserve_port():
+        """Bound, so that nothing else is given it, and not listening, so that a worker can."""
+        holder = workers.enter_context(socket.socket())
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        return holder.getsockname()[1]
+
+    def make(name, server=redis, over="redis"):
+        return Pool(name, server, start, reserve_port() if over == "http" else None)
+
     with contextlib.ExitStack() as workers:
-        yield lambda name, server=redis: Pool(name, server, start)
+        yield make
+
+
+both_transports = pytest.mark.parametrize("over", ["redis", "http"])
 
 
 def test_results_come_back_through_a_chain(pool):
-    a, b, c = pool("a"), pool("b"), pool("c")
+    a, b, c = pool("a"), pool("b", over="http"), pool("c")
     last, middle, first = c.serve(), b.serve(c.rule()), a.serve(b.rule())
 
     arguments = rb'{"big": 1152921504606846977, "one":1.0, "text":"a\u0000b\ud800", "nan":NaN}'
@@ -133,10 +155,12 @@ def assert_loops_end(first, calls):
 
 
 # Under another name, a loop shows only when the call is read again, by a worker that is full.
-@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+@pytest.mark.parametrize(
+    ("over", "host"), [("redis", "127.0.0.1"), ("redis", "localhost"), ("http", "127.0.0.1")]
+)
 @pytest.mark.parametrize("length", [1, 2])
-def test_a_loop_ends(pool, length, host):
-    ring = [pool(f"p{n}") for n in range(length)]
+def test_a_loop_ends(pool, length, over, host):
+    ring = [pool(f"p{n}", over=over) for n in range(length)]
     for n, member in enumerate(ring):
         member.serve(ring[(n + 1) % length].rule(host=host), concurrency=1)
     assert_loops_end(ring[0], calls=20)
@@ -169,16 +193,106 @@ def test_a_far_pool_that_is_down_uses_no_attempt(far_redis, pool):
     a, b = pool("a"), pool("b", far_redis)
     b.serve()
     far_redis.stop()
-    near = a.serve(policy={"rules": {"ping": b.rule(), "shell": "local"}})
+    policy = {"rules": {"ping": b.rule(), "shell": "local"}}
+    near = a.serve(policy=policy)
     for complaint in ("cannot forward", "waiting for Redis"):  # before it was ever reached, and after
         near.wait_log(complaint)
         job_id = a.client.send(PING)
         assert a.client.shell("echo passes").stdout == "passes\n"
+        near.stop()  # a call that counted as sent would now be lost
+        near = a.serve(policy=policy)
         far_redis.start()
         result = a.client.result(job_id)
         assert (result["success"], result.metadata["attempt"]) == (True, 1)
         far_redis.stop()
     far_redis.start()
+
+
+def test_a_listener_that_is_away_uses_no_attempt(pool):
+    a, b = pool("a"), pool("b", over="http")
+    a.serve(policy={"rules": {"ping": b.rule(), "shell": "local"}})
+    for _ in ("before it was ever reached", "and after"):
+        job_id = a.client.send(PING)
+        assert a.client.shell("echo passes").stdout == "passes\n"
+        far = b.serve()
+        result = a.client.result(job_id)
+        assert (result["success"], result.metadata["attempt"]) == (True, 1)
+        far.stop()
+
+
+def test_a_listener_that_is_full_uses_no_attempt(pool):
+    a, b = pool("a"), pool("b", over="http")
+    b.serve(concurrency=1, http={"max_waiting": 0})
+    a.serve(b.rule())
+    for result in a.client.results(a.client.send_many([shell("sleep 0.05")] * 3)):
+        assert (result["success"], result.metadata["attempt"]) == (True, 1)
+
+
+def test_either_end_of_a_connection_dies(pool, tmp_path):
+    a, b = pool("a"), pool("b", over="http")
+    far, near = b.serve(), a.serve(b.rule())
+    given_up = GatedJob(a.client, tmp_path, "given-up")
+    process = given_up.wait_run()
+    near.stop()
+    assert a.client.result(given_up.id).kind == "worker_lost"
+    wait_for(lambda: not is_alive(process), what="the far call to be killed")
+
+    a.serve(b.rule(max_attempts=100))  # a listener can accept more connections as it dies
+    retried = GatedJob(a.client, tmp_path, "retried")
+    retried.wait_run()
+    far.kill()
+    b.serve()
+    retried.wait_run(2)
+    retried.finish()
+    result = a.client.result(retried.id)
+    assert result.stdout == "retried\n"
+    assert result.metadata["attempt"] > 1
+
+
+def test_a_wrong_token_fails_calls_and_stays_hidden(pool):
+    a, b = pool("a"), pool("b", over="http")
+    b.serve(http={"token": "another"})
+    near = a.serve(b.rule())
+    for result in a.client.results(a.client.send_many([PING] * 10)):
+        assert (result.kind, result.metadata["attempt"]) == ("sandbox", 0)
+        assert "401" in result["error"]
+        assert SECRET not in near.log + result.raw.decode()
+
+
+class Answerer(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b'{"status": "success", "result": 7}')
+
+
+@pytest.mark.once
+def test_certificates_are_checked_unless_verify_ssl_is_off(toolq, tmp_path):
+    pem = tmp_path / "self-signed.pem"
+    make = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=elsewhere -keyout - -out -"
+    pem.write_bytes(subprocess.run(make.split(), capture_output=True, check=True).stdout)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(pem)
+
+    def run(options, variable=None):
+        rule = {
+            "name": "qworker",
+            "options": {"endpoint": f"https://127.0.0.1:{server.server_port}"} | options,
+        }
+        config = {"policy": {"rules": {"*": rule}}}
+        return toolq("run", "--tool", "ping", config=config, env={"NAVIGATOR_SSL_VERIFY": variable})
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Answerer) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            assert "certificate" in run({}).stderr
+            assert "certificate" in run({"verify_ssl": True}, "false").stderr
+            assert run({"verify_ssl": False}).stdout == "7\n"
+            assert run({}, "No").stdout == "7\n"
+        finally:
+            server.shutdown()
 
 
 def test_a_worker_forwards_while_its_engine_is_down(pool):
@@ -190,8 +304,9 @@ def test_a_worker_forwards_while_its_engine_is_down(pool):
     assert not a.client.replies(waiting)
 
 
-def test_a_drain_lets_forwarded_calls_finish(pool, tmp_path):
-    a, b = pool("a"), pool("b")
+@both_transports
+def test_a_drain_lets_forwarded_calls_finish(pool, tmp_path, over):
+    a, b = pool("a"), pool("b", over=over)
     b.serve()
     near = a.serve(b.rule(concurrency=1), drain_seconds=600)
     job = GatedJob(a.client, tmp_path)
@@ -242,8 +357,9 @@ def test_a_wrong_password_fails_calls_and_stays_hidden(pool, redis, toolq):
         assert SECRET not in done.stdout + done.stderr
 
 
-def test_run_and_submit(pool, toolq, tmp_path):
-    b = pool("b")
+@both_transports
+def test_run_and_submit(pool, toolq, tmp_path, over):
+    b = pool("b", over=over)
     b.serve()
     config = {"policy": {"rules": {"*": b.rule()}}}
     done = toolq("run", "--", "echo far; exit 4", config=config)
@@ -254,7 +370,7 @@ def test_run_and_submit(pool, toolq, tmp_path):
     results = map(json.loads, toolq("submit", batch, config=config).stdout.splitlines())
     assert [result["result"]["stdout"] for result in results] == [f"{n}\n" for n in range(5)]
 
-    nowhere = b.rule({"redis_url": f"redis+unix://{tmp_path}/no-redis"})
+    nowhere = pool("nobody", over=over).rule({"redis_url": f"redis+unix://{tmp_path}/no-redis"})
     done = toolq("run", "--", "true", config={"policy": {"rules": {"*": nowhere}}})
     assert done.returncode == 1
     assert "cannot forward" in done.stderr
@@ -270,6 +386,11 @@ def test_defaults_are_those_of_ai_parrot(toolq):
     def settings(options, **env):
         return json.loads(explain(toolq, options, env).stdout)["settings"]
 
+    by_variables = settings(None, QWORKER_URL="https://far/pool/", QWORKER_API_TOKEN=SECRET)["options"]
+    assert (by_variables["forwards_to"], by_variables["api_token"]) == (
+        "https://far:443/pool/run",
+        "(hidden)",
+    )
     plain = settings({"transport": "redis", "qclient": None})
     assert plain["max_attempts"] == 1
     assert plain["options"]["forwards_to"] == "redis://localhost:6379/4 parrot:tool_tasks"
@@ -282,6 +403,8 @@ def test_defaults_are_those_of_ai_parrot(toolq):
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [
+        ({}, "needs the option `endpoint`"),
+        ({"endpoint": f"http://me:{SECRET}@host"}, "no user or query"),
         ({"transport": "kafka"}, "must be one of"),
         ({"image": "busybox"}, "far pool's policy"),
         ({"endpont": "x"}, "did you mean `endpoint`"),
