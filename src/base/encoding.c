@@ -44,3 +44,21 @@ void digest_text(char out[DIGEST_TEXT_SIZE], struct slice bytes)
     for (size_t i = 0; i < sizeof(digest); i++)
         snprintf(out + 2 * i, 3, "%02x", digest[i]);
 }
+
+void signature_text(char out[SIGNATURE_TEXT_SIZE], struct slice key, struct slice head, struct slice body)
+{
+    EVP_PKEY *secret =
+        EVP_PKEY_new_raw_private_key(EVP_PKEY_HMAC, NULL, (const unsigned char *)key.data, key.size);
+    EVP_MD_CTX *signer = EVP_MD_CTX_new();
+    unsigned char mac[SHA256_DIGEST_LENGTH];
+    size_t size = sizeof(mac);
+
+    if (!secret || !signer || EVP_DigestSignInit(signer, NULL, EVP_sha256(), NULL, secret) != 1 ||
+        EVP_DigestSignUpdate(signer, head.data, head.size) != 1 ||
+        EVP_DigestSignUpdate(signer, body.data, body.size) != 1 ||
+        EVP_DigestSignFinal(signer, mac, &size) != 1)
+        abort(); /* out of memory */
+    EVP_MD_CTX_free(signer);
+    EVP_PKEY_free(secret);
+    EVP_EncodeBlock((unsigned char *)out, mac, sizeof(mac));
+}

@@ -24,6 +24,7 @@ static const char *const kind_names[] = {
     [ERROR_SANDBOX] = "sandbox",
     [ERROR_NO_CAPACITY] = "no_capacity",
     [ERROR_WORKER_LOST] = "worker_lost",
+    [ERROR_WEBHOOK] = "webhook",
 };
 
 /* Formats into a copy, so that the arguments may point into `err`. */

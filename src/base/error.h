@@ -32,6 +32,7 @@ enum error_kind {
     ERROR_SANDBOX,
     ERROR_NO_CAPACITY,
     ERROR_WORKER_LOST,
+    ERROR_WEBHOOK,
 
     /* These never reach a ToolResult. */
     ERROR_INVALID,     /* wrong usage, configuration or syntax */

@@ -13,12 +13,12 @@ static const struct setting config_table[] = {
     {.name = "queues"},
     {.name = "http"},
     {.name = "policy"},
+    {.name = "webhooks"},
     {FIELD(integer, concurrency), .fallback = "64", .lowest = 1, .highest = MAX_COUNT},
     {FIELD(integer, max_containers), .fallback = "64", .lowest = 1, .highest = MAX_COUNT},
     {FIELD(seconds, drain_seconds), .fallback = "30", .highest = MAX_SECONDS},
     {FIELD(bytes, max_envelope_bytes), .fallback = "\"16m\"", .lowest = 64, .highest = MAX_MESSAGE_BYTES},
     {FIELD(bytes, max_result_bytes), .fallback = "\"16m\"", .lowest = 64, .highest = MAX_MESSAGE_BYTES},
-    {"webhooks", .unsupported = true},
     {"store_url", .unsupported = true},
     {0},
 };
@@ -34,7 +34,8 @@ static bool read_config(struct config *config, const struct node *root, struct e
         !http_config_read(config, node_member(root, "http"), err))
         return false;
     config->policy = policy_read(node_member(root, "policy"), config->max_containers, err);
-    return config->policy;
+    return config->policy && webhook_config_read(&config->webhooks, node_member(root, "webhooks"), err) &&
+           webhook_config_check_rules(config, err);
 }
 
 struct config *config_parse(struct slice text, struct error *err)
@@ -121,6 +122,7 @@ void config_describe(const struct config *config, struct buf *out)
     buf_append_byte(out, ']');
     json_key(out, "http");
     http_config_describe(config->http, out);
+    webhook_config_describe(&config->webhooks, out);
     describe_rules(config->policy, "rules", false, out);
     describe_rules(config->policy, "executors", true, out);
     buf_append_byte(out, '}');
@@ -133,6 +135,7 @@ void config_free(struct config *config)
     free_queues(config);
     http_config_free(config->http);
     policy_unref(config->policy);
+    webhook_config_release(&config->webhooks);
     settings_release(config_table, config);
     free(config);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "config/policy.h"
+#include "config/webhooks.h"
 #include "net/http_server.h"
 #include "net/redis.h"
 
@@ -53,6 +54,7 @@ struct config {
     size_t queue_count;
     struct http_config *http; /* NULL if there is no listener */
     struct policy *policy;
+    struct webhook_config webhooks;
     int64_t concurrency;
     int64_t max_containers;
     double drain_seconds;

@@ -15,6 +15,19 @@ enum {
 static const struct setting policy_table[] = {
     {.name = "rules"}, {.name = "defaults"}, {.name = "aliases"}, {.name = "executors"}, {0}};
 
+/* A URL's path or query may hold a token. */
+static void write_private_url(const struct setting *setting, const void *field, enum secrets secrets,
+                              struct buf *out)
+{
+    if (secrets == SECRETS_HIDDEN && *(char *const *)field)
+        json_quote(out, SLICE(SETTING_HIDDEN));
+    else
+        setting_write_text(setting, field, secrets, out);
+}
+
+static const struct setting_type setting_private_url = {setting_read_text, write_private_url,
+                                                        setting_release_text};
+
 #define FIELD(key, kind, field) SETTING(struct rule, key, kind, field)
 
 static const struct setting rule_table[] = {
@@ -27,7 +40,7 @@ static const struct setting rule_table[] = {
      .zero_is_unlimited = true},
     {FIELD("imports", list, imports)},
     {FIELD("allow_executors", list, allow_executors)},
-    {"webhook_callback_url", .unsupported = true},
+    {FIELD("webhook_callback_url", private_url, webhook)},
     {"instance", .unsupported = true}, /* null in a policy that ai-parrot has dumped */
     {0},
 };

@@ -18,6 +18,7 @@ struct rule {
     int64_t concurrency; /* 0 for no limit of its own */
     struct strlist imports;
     struct strlist allow_executors;
+    char *webhook;    /* its `webhook_callback_url`, or NULL */
     bool is_executor; /* an entry of `policy.executors` */
 };
 

@@ -44,6 +44,12 @@ bool http_config_read(struct config *config, const struct node *node, struct err
 void http_config_describe(const struct http_config *http, struct buf *out);
 void http_config_free(struct http_config *http);
 
+/* `node` may be NULL. Call webhook_config_release() even if this fails. */
+bool webhook_config_read(struct webhook_config *webhooks, const struct node *node, struct error *err);
+bool webhook_config_check_rules(const struct config *config, struct error *err);
+void webhook_config_describe(const struct webhook_config *webhooks, struct buf *out);
+void webhook_config_release(struct webhook_config *webhooks);
+
 /* Checks a queue whose settings have been read, and whose `url` begins with KAFKA_SCHEME, and names it. */
 #define KAFKA_SCHEME "kafka://"
 bool kafka_config_read(struct queue_config *queue, const struct node *node, struct error *err);

@@ -5,10 +5,6 @@
 
 #include <math.h>
 
-enum {
-    DEFAULT_TIMEOUT_SECONDS = 300
-};
-
 static const struct tool *choose(const struct envelope *envelope, const struct route *route,
                                  struct error *err)
 {

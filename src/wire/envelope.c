@@ -101,12 +101,19 @@ static bool read_expiry(struct envelope *envelope, struct slice value, struct er
     return true;
 }
 
+static bool read_webhook(struct envelope *envelope, struct slice value, struct error *err)
+{
+    if (value.size == 0 || json_string_is(value, ""))
+        return true;
+    envelope->webhook = json_to_text(value);
+    return envelope->webhook || error_set(err, ERROR_INVALID, "`webhook_callback_url` must hold no NUL");
+}
+
 /* To run a call without something that it asked for would be a wrong result. */
 static bool refuse_unsupported(const struct members *members, struct error *err)
 {
     const char *field = members->session_id.size        ? "session_id"
                         : json_is_true(members->stream) ? "stream"
-                        : members->webhook.size         ? "webhook_callback_url"
                         : members->idempotency_key.size ? "idempotency_key"
                                                         : NULL;
 
@@ -125,13 +132,14 @@ static bool decode(struct envelope *envelope, const struct members *members, str
         return error_set(err, ERROR_INVALID, "the envelope needs `tool` or `tool_import_path`");
     if (envelope->arguments.size == 0)
         envelope->arguments = SLICE("{}");
+    envelope->has_version = members->version.size > 0;
     envelope->traceparent = read_traceparent(members->trace);
 
     return read_name(&envelope->method_name, members->method_name, "method_name", err) &&
            read_name(&envelope->executor, members->executor, "executor", err) &&
            read_seconds(&envelope->timeout_seconds, members->timeout, "timeout_seconds", err) &&
            read_seconds(&envelope->cpu_seconds, members->cpu_seconds, "cpu_seconds", err) &&
-           read_expiry(envelope, members->expires_at, err) &&
+           read_webhook(envelope, members->webhook, err) && read_expiry(envelope, members->expires_at, err) &&
            read_identity(envelope, members->permissions, err) && refuse_unsupported(members, err);
 }
 
@@ -193,6 +201,7 @@ void envelope_free(struct envelope *envelope)
     free(envelope->reply_to);
     free(envelope->tenant);
     free(envelope->user);
+    free(envelope->webhook);
     free(envelope->traceparent);
     *envelope = (struct envelope){0};
 }

@@ -5,7 +5,8 @@
 #include "base/error.h"
 
 enum {
-    ENVELOPE_MAX_NAME_BYTES = 1024
+    ENVELOPE_MAX_NAME_BYTES = 1024,
+    DEFAULT_TIMEOUT_SECONDS = 300,
 };
 
 /* Slices point into the text that was parsed. Strings are owned, and NULL when absent. */
@@ -21,10 +22,12 @@ struct envelope {
     char *reply_to;
     char *tenant;
     char *user;
+    char *webhook;
     char *traceparent;      /* in W3C form */
     double timeout_seconds; /* 0 when absent */
     double cpu_seconds;     /* likewise */
     int64_t expires_at_us;  /* wall clock; 0 when absent */
+    bool has_version;
 };
 
 /* Fails with ERROR_BAD_ENVELOPE. Even then `job_id` and `reply_to` are set if they could be read, so

@@ -130,6 +130,8 @@ static struct verdict verdict_of_tool(struct slice tool_result, struct buf *scra
 
 static struct verdict verdict_of(const struct result *result, struct buf *scratch)
 {
+    if (result->is_pending)
+        return (struct verdict){.status = SLICE("\"pending\"")};
     if (result->tool_result.size > 0)
         return verdict_of_tool(result->tool_result, scratch);
     if (!result->failure)

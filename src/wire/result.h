@@ -36,6 +36,7 @@ struct result {
     struct slice payload;        /* JSON for `result`; null if empty */
     struct slice tool_result;    /* instead of those two: a ToolResult that the tool wrote, validated */
     bool is_relayed; /* another pool wrote `tool_result`, whose kind of error and costs then stand */
+    bool is_pending; /* instead of all those: the final result is to come */
     struct result_facts facts;
 };
 

@@ -37,9 +37,15 @@ static bool is_crowded(const struct job *job)
     return job->lane && job->lane->count[JOB_TICKETED] >= CROWD;
 }
 
+static bool is_with_broker(const struct job *job)
+{
+    return job->delivery->queue->ops->add;
+}
+
 static void leave_pool(struct job *job)
 {
     forward_withdraw(job);
+    callback_withdraw(job);
     pool_withdraw(&job->ticket);
     call_abandon(&job->call);
     tool_release(&job->call);
@@ -62,8 +68,13 @@ static void settle(struct job *job, struct result result, bool is_output)
         result_fit(&text, limit, is_output, &err);
     }
 
-    struct reply reply = {job->id, job->reply_to, buf_slice(&text), is_output,
-                          .dead = kind == ERROR_WORKER_LOST};
+    struct reply reply = {job->id,
+                          job->reply_to,
+                          buf_slice(&text),
+                          is_output,
+                          .dead = kind == ERROR_WORKER_LOST,
+                          .repeated = job->is_from_stock_client,
+                          .follow_up = job->webhook && is_with_broker(job) ? callback_write_notice : NULL};
 
     leave_pool(job);
     lanes_move(job, JOB_DELIVERING);
@@ -71,7 +82,7 @@ static void settle(struct job *job, struct result result, bool is_output)
     job->delivery->queue->ops->settle(job->delivery, &reply);
 }
 
-static void fail(struct job *job, const struct error *err)
+void job_fail(struct job *job, const struct error *err)
 {
     settle(job, (struct result){.failure = err}, false);
 }
@@ -80,6 +91,16 @@ void job_relay(struct job *job, struct slice result)
 {
     settle(job, (struct result){.tool_result = result, .is_relayed = true},
            job->route.builtin == BUILTIN_SHELL || job->route.builtin == BUILTIN_PYTHON);
+}
+
+void job_write_pending(const struct job *job, struct buf *out)
+{
+    result_write(out, &(struct result){.is_pending = true, .facts = facts_of(job, NULL)});
+}
+
+void job_answer_pending(struct job *job)
+{
+    settle(job, (struct result){.is_pending = true}, false);
 }
 
 void job_hand_back(struct job *job)
@@ -101,8 +122,22 @@ static bool has_attempts_left(const struct job *job, const char *last_death, str
                      job->attempts, job->route.target->max_attempts, last_death);
 }
 
+/* ai-parrot's client counts `timeout_seconds` from when it sent the call. */
+static bool has_caller_left(const struct job *job)
+{
+    double patience =
+        job->envelope.timeout_seconds > 0 ? job->envelope.timeout_seconds : DEFAULT_TIMEOUT_SECONDS;
+
+    return job->is_from_stock_client && !job->webhook &&
+           (double)(clock_now_us() - job->enqueued_at_us) > patience * US_PER_SECOND;
+}
+
 static bool is_in_time(const struct job *job, struct error *err)
 {
+    if (has_caller_left(job))
+        return error_set(err, ERROR_EXPIRED,
+                         "the call waited for longer than its `timeout_seconds`, after which ai-parrot stops "
+                         "listening; add workers, or allow more time");
     return job->envelope.expires_at_us == 0 || clock_wall_us() <= job->envelope.expires_at_us ||
            error_set(err, ERROR_EXPIRED, "`expires_at` passed before the call could start");
 }
@@ -113,7 +148,7 @@ bool job_expire(struct job *job)
 
     if (is_in_time(job, &err))
         return false;
-    fail(job, &err);
+    job_fail(job, &err);
     return true;
 }
 
@@ -170,7 +205,7 @@ void job_begun(struct job *job)
 
 static void on_refused(struct call *call, const struct error *err)
 {
-    fail(CONTAINER_OF(call, struct job, call), err);
+    job_fail(CONTAINER_OF(call, struct job, call), err);
 }
 
 static bool ask_for_sandbox(struct job *job)
@@ -185,7 +220,7 @@ static bool ask_for_sandbox(struct job *job)
                      job->envelope.user, &err))
         return true;
     err.kind = ERROR_SANDBOX;
-    fail(job, &err);
+    job_fail(job, &err);
     return false;
 }
 
@@ -222,7 +257,7 @@ static void on_ended(struct call *call, const struct error *loss)
     else if (has_attempts_left(job, loss->message, &err))
         line_up(job);
     else
-        fail(job, &err);
+        job_fail(job, &err);
 }
 
 void job_admit(struct job *job)
@@ -236,11 +271,17 @@ static struct slice first_given(struct slice beside, const char *inside)
     return beside.size > 0 ? beside : slice_of(inside);
 }
 
+bool job_check_reply_to(const struct queue *queue, struct slice reply_to, struct error *err)
+{
+    return !queue->replies || reply_to.size == 0 || slice_starts_with(reply_to, slice_of(queue->replies)) ||
+           error_set(err, ERROR_FORBIDDEN, "`reply_to` must begin with `%s`, and `%.*s` does not",
+                     queue->replies, SLICE_BRIEF(reply_to));
+}
+
 /* Reads the envelope. Whatever is wrong with it, the job's id and the way back are settled first. */
 static bool read_request(struct job *job, struct error *err)
 {
     const struct delivery *delivery = job->delivery;
-    const char *replies = delivery->queue->replies;
     int64_t limit = job->worker->config->max_envelope_bytes;
     bool parsed = envelope_parse(&job->envelope, delivery->envelope, err);
     struct slice reply_to = first_given(delivery->reply_to, job->envelope.reply_to);
@@ -248,10 +289,11 @@ static bool read_request(struct job *job, struct error *err)
     job->id = first_given(delivery->job_id, job->envelope.job_id);
     if (job->id.size == 0)
         job->id = delivery->position;
-    if (replies && reply_to.size > 0 && !slice_starts_with(reply_to, slice_of(replies)))
-        return error_set(err, ERROR_FORBIDDEN, "`reply_to` must begin with `%s`, and `%.*s` does not",
-                         replies, SLICE_BRIEF(reply_to));
+    if (!job_check_reply_to(delivery->queue, reply_to, err))
+        return false;
     job->reply_to = reply_to;
+    job->is_from_stock_client =
+        delivery->queue->repeats && job->envelope.has_version && !job->envelope.tool && reply_to.size == 0;
     if (delivery->envelope.size > (size_t)limit)
         return error_set(err, ERROR_TOO_LARGE,
                          "the envelope is %zu bytes, over the `max_envelope_bytes` of %" PRId64,
@@ -261,7 +303,11 @@ static bool read_request(struct job *job, struct error *err)
 
 static bool plan(struct job *job, struct error *err)
 {
-    if (!read_request(job, err) || !policy_route(job->policy, &job->envelope, &job->route, err) ||
+    bool routed = read_request(job, err) && policy_route(job->policy, &job->envelope, &job->route, err);
+    struct error unreported;
+
+    /* A refusal goes to the webhook too, for `pending` may have been said already. */
+    if (!callback_choose(job, routed ? err : &unreported) || !routed ||
         !has_attempts_left(job, "its worker died or stopped", err) || !is_in_time(job, err))
         return false;
     job->lane = &job->worker->lanes[job->route.target->index];
@@ -270,6 +316,16 @@ static bool plan(struct job *job, struct error *err)
     job->tool = tool_prepare(&job->call, &job->envelope, &job->route,
                              (size_t)job->worker->config->max_result_bytes, err);
     return job->tool;
+}
+
+static bool set_going(struct job *job, struct error *err)
+{
+    if (job->webhook && !is_with_broker(job))
+        return callback_hand_over(job, err);
+    if (job->webhook)
+        callback_announce(job);
+    line_up(job);
+    return true;
 }
 
 void job_take(struct source *source, struct delivery *delivery)
@@ -291,10 +347,8 @@ void job_take(struct source *source, struct delivery *delivery)
     job->enqueued_at_us = job->taken_at_us - waited_us;
     delivery->owner = job;
 
-    if (plan(job, &err))
-        line_up(job);
-    else
-        fail(job, &err);
+    if (!plan(job, &err) || !set_going(job, &err))
+        job_fail(job, &err);
 }
 
 void job_released(struct job *job)

@@ -72,14 +72,18 @@ static void begin_closing(struct worker *worker)
     timer_stop(worker->drain_deadline);
     error_set(&reason, ERROR_WORKER_LOST, "its worker was stopped, and `drain_seconds` ran out");
     forwarder_close(worker->forwarder, &reason);
+    webhooks_close(worker->webhooks);
+    callback_end_handovers(worker);
     pool_close(worker->pool, &reason);
 }
 
 static void drain(struct worker *worker)
 {
     lanes_hand_back(worker);
+    webhooks_drain(worker->webhooks);
     intake_update(worker, false);
-    if (count_admitted(worker->count) + worker->count[JOB_DELIVERING] == 0 ||
+    if ((count_admitted(worker->count) + worker->count[JOB_DELIVERING] == 0 &&
+         !webhooks_are_posting(worker->webhooks)) ||
         !timer_is_set(worker->drain_deadline))
         begin_closing(worker);
 }
@@ -97,6 +101,7 @@ static void finish_if_closed(struct worker *worker)
     forwarder_free(worker->forwarder);
     LL_FOREACH_SAFE(worker->sources, source, next)
         free(source);
+    webhooks_free(worker->webhooks);
     timer_free(worker->tick);
     timer_free(worker->drain_deadline);
     worker->events->stopped(worker->context, worker->failure.kind ? &worker->failure : NULL);
@@ -170,7 +175,12 @@ static void on_queue_failed(void *context, const struct error *err)
 
 static void on_taken(void *context, struct delivery *delivery)
 {
-    job_take(context, delivery);
+    struct source *source = context;
+
+    if (webhooks_want(delivery))
+        webhooks_take(source->worker->webhooks, delivery, &source->held);
+    else
+        job_take(source, delivery);
 }
 
 static void on_begun(UNUSED void *context, struct delivery *delivery)
@@ -180,7 +190,10 @@ static void on_begun(UNUSED void *context, struct delivery *delivery)
 
 static void on_released(UNUSED void *context, struct delivery *delivery)
 {
-    job_released(delivery->owner);
+    if (webhooks_want(delivery))
+        webhooks_released(delivery);
+    else
+        job_released(delivery->owner);
 }
 
 static void on_queue_closed(void *context)
@@ -227,6 +240,7 @@ struct worker *worker_new(struct net *net, const struct config *config, const ch
     worker->context = context;
     worker->pool = pool_new(net, &settings);
     worker->forwarder = forwarder_new(net, worker);
+    worker->webhooks = webhooks_new(net, &config->webhooks, on_change, worker);
     worker->lane_count = policy_rule_count(config->policy);
     worker->lanes = mem_alloc(worker->lane_count * sizeof(struct lane));
     for (size_t i = 0; i < worker->lane_count; i++)

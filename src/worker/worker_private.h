@@ -1,10 +1,11 @@
 /* What the worker's files share: worker.c starts and stops it, intake.c decides how much to take from each
- * queue, lanes.c which job goes next, and job.c sees one job through. */
+ * queue, lanes.c which job goes next, job.c sees one job through, and callback.c one that has a webhook. */
 #pragma once
 
 #include "sandbox/pool.h"
 #include "sandbox/tool.h"
 #include "worker/forward.h"
+#include "worker/webhook.h"
 #include "worker/worker.h"
 
 #include <utlist.h>
@@ -30,6 +31,9 @@ struct job {
     enum job_state state;
     struct slice id;
     struct slice reply_to;
+    bool is_from_stock_client; /* ai-parrot's, on Redis */
+    char *webhook;             /* allowed, and the envelope's or the policy's; or NULL */
+    struct handover *handover;
     struct envelope envelope;
     struct policy *policy;
     struct route route;
@@ -86,6 +90,8 @@ struct worker {
     enum worker_state state;
     struct pool *pool; /* NULL once closed */
     struct forwarder *forwarder;
+    struct webhooks *webhooks;
+    struct handover *handovers; /* oldest first */
     struct source *sources;
     struct lane *lanes; /* by the index of their rule */
     size_t lane_count;
@@ -127,6 +133,22 @@ bool lanes_are_sharing(const struct worker *worker, int64_t now_us);
 /* What waits in lanes that are full or stalled, and so need not keep other rules' jobs in the queue. */
 void lanes_measure_aside(const struct worker *worker, size_t *jobs, size_t *bytes);
 
+/* callback.c */
+
+/* Sets the job's `webhook`, if it has one. */
+bool callback_choose(struct job *job, struct error *err);
+
+/* Says `pending`, for a job that a broker holds. */
+void callback_announce(struct job *job);
+follow_up_writer callback_write_notice;
+
+/* For a job that no broker holds: gives its request to one, and then answers `pending`. */
+bool callback_hand_over(struct job *job, struct error *err);
+void callback_withdraw(struct job *job);
+
+/* Fails the jobs that still wait for that broker. */
+void callback_end_handovers(struct worker *worker);
+
 /* job.c */
 void job_take(struct source *source, struct delivery *delivery);
 void job_admit(struct job *job);
@@ -138,5 +160,9 @@ bool job_expire(struct job *job);
 /* Answers a forwarded job with the far pool's ToolResult, which is valid JSON. */
 void job_relay(struct job *job, struct slice result);
 
+bool job_check_reply_to(const struct queue *queue, struct slice reply_to, struct error *err);
+void job_fail(struct job *job, const struct error *err);
+void job_write_pending(const struct job *job, struct buf *out);
+void job_answer_pending(struct job *job);
 void job_hand_back(struct job *job);
 void job_released(struct job *job);

@@ -16,6 +16,7 @@ from harness import (
     KafkaServer,
     Parrot,
     Proxy,
+    Receiver,
     RedisServer,
     Registry,
     Toolq,
@@ -125,6 +126,12 @@ def client(broker):
 def proxy():
     with contextlib.ExitStack() as proxies:
         yield lambda server: proxies.enter_context(Proxy(server.address))
+
+
+@pytest.fixture
+def receiver():
+    with Receiver() as server:
+        yield server
 
 
 @pytest.fixture

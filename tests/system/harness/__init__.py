@@ -10,6 +10,7 @@ from .paths import BINARY, ROOT
 from .process import free_port, wait_for, with_growing_timeout
 from .product import Toolq, Worker
 from .proxy import Proxy
+from .receiver import Receiver
 from .redis_broker import RedisClient, RedisServer
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "KafkaTopics",
     "Parrot",
     "Proxy",
+    "Receiver",
     "RedisClient",
     "RedisServer",
     "Registry",
