@@ -1,9 +1,8 @@
 #include "base/json.h"
 #include "base/log.h"
-#include "cli/app.h"
 #include "cli/cli.h"
+#include "cli/exchange.h"
 #include "wire/output.h"
-#include "worker/embedded.h"
 
 #include <stdio.h>
 
@@ -14,13 +13,6 @@ struct request {
     double timeout_seconds;
     bool send_stdin;
     bool json;
-};
-
-struct exchange {
-    struct app app;
-    struct client *client; /* NULL once it is closing */
-    struct slice envelope;
-    struct buf result;
 };
 
 static bool put_stdin(struct buf *out, size_t limit, struct error *err)
@@ -136,55 +128,18 @@ static int report(struct slice result, bool json)
     return status >= 1 && status <= 255 ? (int)status : CLI_FAILED;
 }
 
-static void hang_up(void *context)
-{
-    struct exchange *exchange = context;
-
-    if (exchange->client)
-        exchange->client->ops->close(exchange->client);
-    exchange->client = NULL;
-}
-
-static void on_ready(void *context)
-{
-    struct exchange *exchange = context;
-
-    exchange->client->ops->send(exchange->client, SLICE("run"), exchange->envelope);
-}
-
-static void on_reply(void *context, UNUSED struct slice job_id, struct slice result)
-{
-    struct exchange *exchange = context;
-
-    buf_append(&exchange->result, result);
-    hang_up(exchange);
-}
-
-static void on_closed(void *context)
-{
-    loop_stop(((struct exchange *)context)->app.loop);
-}
-
 static int call(const struct config *config, const struct request *request)
 {
-    static const struct client_events events = {.ready = on_ready, .reply = on_reply, .closed = on_closed};
     AUTO_BUF struct buf envelope = {0};
-    struct exchange exchange = {0};
+    AUTO_BUF struct buf result = {0};
     struct error err;
 
-    if (!write_envelope(&envelope, request, (size_t)config->max_envelope_bytes, &err) ||
-        !app_open(&exchange.app, hang_up, &exchange, &err))
+    if (!write_envelope(&envelope, request, (size_t)config->max_envelope_bytes, &err))
         return cli_fail(&err);
-    exchange.envelope = buf_slice(&envelope);
-    exchange.client = embedded_client_open(exchange.app.net, config);
-    exchange.client->events = &events;
-    exchange.client->context = &exchange;
-    loop_run(exchange.app.loop);
-    app_close(&exchange.app);
 
-    AUTO_BUF struct buf result = exchange.result;
+    int status = exchange_once(config, buf_slice(&envelope), &result);
 
-    return result.size > 0 ? report(buf_slice(&result), request->json) : 128 + exchange.app.signal;
+    return status == CLI_OK ? report(buf_slice(&result), request->json) : status;
 }
 
 static int run(int argc, char **argv)

@@ -10,8 +10,8 @@
 /* clang-format off */
 __asm__(".pushsection .rodata\n"
         "bundle_start:\n"
-        EMBED("boot") EMBED("figures") EMBED("ending") EMBED("program") EMBED("tool") EMBED("call")
-        EMBED("server")
+        EMBED("boot") EMBED("figures") EMBED("ending") EMBED("program") EMBED("parrot") EMBED("tool")
+        EMBED("call") EMBED("libraries") EMBED("server")
         "bundle_end:\n"
         ".popsection");
 /* clang-format on */

@@ -122,6 +122,8 @@ static void conclude_import(const struct call *call, const struct spec *spec, si
         process_describe(call, max_bytes, answer);
     else if (json_get(reply, "error").size > 0)
         describe_exception(call, json_get(reply, "error"), max_bytes, answer);
+    else if (json_type(json_get(reply, "tool_result")) == JSON_OBJECT)
+        answer->tool_result = json_get(reply, "tool_result");
     else
         answer->tool_result = reply;
 }

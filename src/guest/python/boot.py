@@ -9,7 +9,8 @@ follows the bundle.
 
 import sys
 
-PARTS = ("figures", "ending", "program", "tool", "call", "server")  # in the bundle's order, after this file
+# In the bundle's order, after this file
+PARTS = ("figures", "ending", "program", "parrot", "tool", "call", "libraries", "server")
 
 
 def main(bundle: bytes) -> None:
@@ -25,8 +26,8 @@ def main(bundle: bytes) -> None:
     builtins = dict(vars(sys.modules["builtins"]))  # a copy, for programs replace some
     package = sys.modules["toolq"] = type(sys)("toolq")
     for name, source in zip(PARTS, bundle.split(b"\0")[1:]):
-        if name == "server" and len(sys.argv) == 1:
-            break
+        if name == "libraries" and len(sys.argv) == 1:
+            break  # the rest is for the server
         module = type(sys)(f"toolq.{name}")
         vars(module).update(__package__="toolq", __builtins__=builtins)
         exec(compile(source, f"<toolq {name}>", "exec"), vars(module))

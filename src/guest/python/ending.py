@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 GENERATOR: Any = type(_ for _ in ())
-DATABASES = frozenset(("_sqlite3", "_gdbm", "_dbm"))  # their objects write when freed, and have no __del__
+
+# Their objects write when freed, and have no __del__. From 3.10, the collector at least knows of SQLite's.
+DATABASES = frozenset(("_gdbm", "_dbm") if sys.version_info >= (3, 10) else ("_gdbm", "_dbm", "_sqlite3"))
 
 
 def has_work_left(thing: Any) -> bool:
@@ -29,7 +31,10 @@ def has_work_left(thing: Any) -> bool:
 def needs_finalizing() -> bool:
     """Whether anything made since the fork would act on being freed. What was inherited is frozen."""
     things = gc.get_objects()
-    kinds = {kind for kind in set(map(type, things)) if hasattr(kind, "__del__")}
+    connection = getattr(sys.modules.get("_sqlite3"), "Connection", ())
+    kinds = {
+        kind for kind in set(map(type, things)) if hasattr(kind, "__del__") or issubclass(kind, connection)
+    }
     if kinds and any(has_work_left(thing) for thing in things if type(thing) in kinds):
         return True
     return not DATABASES.isdisjoint(sys.modules)

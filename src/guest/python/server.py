@@ -17,7 +17,7 @@ import resource
 import struct
 import sys
 
-from . import call
+from . import call, libraries, parrot
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -60,18 +60,26 @@ def list_shared_state() -> dict[str, set[str]]:
     return {
         # jemalloc, as in pyarrow, does without its thread after a fork.
         "a thread running": {task for task, name in tasks.items() if not name.startswith(b"jemalloc")},
-        "a file or socket open": {str(fd) for fd in range(1024) if is_open(fd)},
         "memory shared": shared,
         "a process running": {"some"} if has_children() else set(),
     }
 
 
-def is_open(fd: int) -> bool:
-    try:
-        os.get_inheritable(fd)
-    except OSError:
-        return False
-    return True
+def list_descriptors() -> set[tuple[int, int, int]]:
+    found = set()
+    for fd in range(1024):
+        try:
+            status = os.fstat(fd)
+        except OSError:
+            continue
+        found.add((fd, status.st_dev, status.st_ino))
+    return found
+
+
+def fork_inherits(descriptors: set[tuple[int, int, int]]) -> bool:
+    """Makes a trial fork. Libraries that are ready for one, such as libuv, renew their descriptors in it."""
+    child = os.fork() or os._exit(bool(descriptors & list_descriptors()))
+    return os.waitpid(child, 0)[1] != 0
 
 
 def has_children() -> bool:
@@ -92,25 +100,37 @@ def wait_for_any() -> tuple[int, int, resource.struct_rusage]:
     return ended
 
 
-def import_all(channel: _socket.socket, preload: list[str]) -> None:
-    before = list_shared_state()
+def import_all(channel: _socket.socket, preload: list[str], loaded: libraries.Libraries) -> None:
+    before, usual_descriptors = list_shared_state(), list_descriptors()
     for name in preload:
         try:
             __import__(name)
+            parrot.preload_worker()
         except BaseException as error:
             give_up(channel, FAILED, f"cannot import `{name}` of `preload`: {type(error).__name__}\n{error}")
+    if obstacle := loaded.put_to_rest():
+        give_up(channel, UNFORKABLE, f"`preload` leaves {obstacle}")
     gc.collect()
+    if fork_inherits(list_descriptors() - usual_descriptors):
+        give_up(channel, UNFORKABLE, "`preload` leaves a file or socket open")
 
-    # Libraries that are ready for a fork, such as OpenBLAS, stop their threads at the first.
-    os.waitpid(os.fork() or os._exit(0), 0)
+    # OpenBLAS and its like have stopped their threads at that first fork.
     for what, now in list_shared_state().items():
         if now - before[what]:
             give_up(channel, UNFORKABLE, f"`preload` leaves {what}")
 
 
 class Zygote:
-    def __init__(self, runner: call.Runner, channel: _socket.socket, in_container: bool, mask: Any) -> None:
+    def __init__(
+        self,
+        runner: call.Runner,
+        channel: _socket.socket,
+        in_container: bool,
+        mask: Any,
+        loaded: libraries.Libraries,
+    ) -> None:
         self.runner = runner
+        self.libraries = loaded
         self.channel = channel
         self.in_container = in_container
         self.usual_mask = mask
@@ -139,7 +159,7 @@ class Zygote:
     def await_call(self) -> tuple[int, list[str], list[bytes]]:
         """In the child: becomes the call's main process, and gives its order."""
         os.setsid()
-        self.renew_modules()
+        self.libraries.renew()
 
         fds = receive(self.channel)
         if not fds:
@@ -155,15 +175,6 @@ class Zygote:
         self.drop_protection()
         return order, words, variables
 
-    def renew_modules(self) -> None:
-        """Gives the child its own of what modules chose at import. `random` does that by itself."""
-        if "numpy.random" in sys.modules:
-            sys.modules["numpy.random"].seed()
-        if "multiprocessing.process" in sys.modules:
-            sys.modules["multiprocessing.process"].current_process().authkey = os.urandom(32)
-        if "threading" in sys.modules:
-            sys.modules["threading"].main_thread()._native_id = os.getpid()
-
     def drop_protection(self) -> None:
         self.prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
         if self.in_container:
@@ -178,7 +189,9 @@ class Zygote:
         _signal.pthread_sigmask(_signal.SIG_SETMASK, self.usual_mask)
 
 
-def prepare(runner: call.Runner, channel: _socket.socket, preload: list[str]) -> None:
+def prepare(
+    runner: call.Runner, channel: _socket.socket, preload: list[str], loaded: libraries.Libraries
+) -> None:
     if not runner.libc or runner.libc.prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) != 0:
         give_up(channel, UNFORKABLE, "the image's Python has no working `ctypes`")
     if not all(map(os.path.isabs, (os.environ.get("PYTHONPATH") or "/").split(":"))):
@@ -189,7 +202,7 @@ def prepare(runner: call.Runner, channel: _socket.socket, preload: list[str]) ->
     usual = set(sys.modules)
     if preload:
         sys.argv[:] = [""]
-        import_all(channel, preload)
+        import_all(channel, preload, loaded)
     runner.preloaded.update(set(sys.modules) - usual)
     __import__("json")
     for name in set(sys.modules) - usual - runner.preloaded:
@@ -207,8 +220,11 @@ def prepare(runner: call.Runner, channel: _socket.socket, preload: list[str]) ->
 def serve(runner: call.Runner, in_container: bool, preload: list[str]) -> NoReturn:
     channel = _socket.socket(fileno=call.GUEST_FD)
     channel.setblocking(True)
-    prepare(runner, channel, preload)
-    zygote = Zygote(runner, channel, in_container, _signal.pthread_sigmask(_signal.SIG_BLOCK, BLOCKED))
+    loaded = libraries.Libraries()
+    prepare(runner, channel, preload, loaded)
+    zygote = Zygote(
+        runner, channel, in_container, _signal.pthread_sigmask(_signal.SIG_BLOCK, BLOCKED), loaded
+    )
     on_child = _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)  # zygotes need no reaping
     gc.freeze()
     try:

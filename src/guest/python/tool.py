@@ -1,13 +1,15 @@
 """Runs the function or class that `tool_import_path` names.
 
-The envelope is on standard input. The answer is a JSON object with one member: `result`, `error` or
-`forbidden`. It goes to a file of its own, so nothing that the tool prints can be taken for it.
+The envelope is on standard input. The answer is a JSON object with one member: `result`, `tool_result`,
+`error` or `forbidden`. It goes to a file of its own, so nothing that the tool prints can be taken for it.
 """
 
 from __future__ import annotations
 
 import os
 import sys
+
+from . import parrot
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -71,7 +73,7 @@ def find_method(owner: type, name: str) -> None:
 
 
 def bind(thing: Any, method_name: str | None, init_kwargs: dict[str, Any]) -> Any:
-    """Gives what to call with the arguments. A framework's classes would be told apart here."""
+    """Gives what to call with the arguments."""
     is_class = isinstance(thing, type)
     if method_name:
         find_method(thing if is_class else type(thing), method_name)
@@ -128,14 +130,25 @@ def describe(error: BaseException) -> str:
     return text if len(text) <= 2 * half else f"{text[:half]}\n...\n{text[-half:]}"
 
 
+def invoke(import_path: str, method_name: str | None, envelope: dict[str, Any]) -> dict[str, Any]:
+    thing = resolve(import_path)
+    if not parrot.is_tool_class(thing):
+        function = bind(thing, method_name, envelope.get("tool_init_kwargs") or {})
+        return {"result": settle(function(**envelope.get("arguments") or {}))}
+    if method_name:
+        check_public(method_name, "method_name")
+        if hasattr(thing, method_name):  # some toolkits make their methods as they are constructed
+            find_method(thing, method_name)
+    return {"tool_result": parrot.run(thing, import_path, method_name, envelope)}
+
+
 def answer(import_path: str, method_name: str | None) -> str:
     import json
 
     try:
         envelope = with_any_integer(lambda: json.loads(sys.stdin.buffer.read()))
-        function = bind(resolve(import_path), method_name, envelope.get("tool_init_kwargs") or {})
-        result = settle(function(**envelope.get("arguments") or {}))
-        return str(with_any_integer(lambda: json.dumps({"result": result}, default=simplify)))
+        reply = invoke(import_path, method_name, envelope)
+        return str(with_any_integer(lambda: json.dumps(reply, default=simplify)))
     except Forbidden as refusal:
         return json.dumps({"forbidden": str(refusal)})
     except Misuse as mistake:
