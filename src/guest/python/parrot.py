@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 WORKER = "parrot.cli.tool_worker"
+RESOLVER = "parrot.tools.resolver"
+REPL_NEEDS = ("numexpr", "parrot.security.python_sanitizer", "parrot.tools.repl_worker.inprocess")
 TOOL, TOOLKIT = "parrot.tools.abstract.AbstractTool", "parrot.tools.toolkit.AbstractToolkit"
 
 # ai-parrot sends what its base class was given, which is not always what the tool's own class takes.
@@ -17,11 +19,24 @@ CALLERS_OWN = ("output_dir", "static_dir", "webhook_callback_url", "remote_timeo
 LABELS = ("name", "description")
 
 
-def preload_worker() -> None:
-    """If ai-parrot's tools are loaded, loads what each call to one would import."""
-    if TOOL.rpartition(".")[0] in sys.modules:
-        for name in (WORKER, "parrot.tools.executors.runner", "inspect"):
+def preload_more(preloaded: str) -> None:
+    """Follows a module of `preload` with what ai-parrot would otherwise import during each call."""
+    if TOOL.rpartition(".")[0] not in sys.modules:
+        return
+    import contextlib
+
+    names = [WORKER, "parrot.tools.executors.runner"]
+    if "parrot.tools.pythonrepl" in sys.modules:
+        names += REPL_NEEDS
+    with contextlib.suppress(ImportError):  # not every release has them all
+        for name in names:
             __import__(name)
+
+    # To construct a tool that is not its own, it imports hundreds of modules for a catalogue.
+    if preloaded == RESOLVER or preloaded.partition(".")[0] not in ("parrot", "parrot_tools"):
+        with contextlib.suppress(ImportError):
+            __import__(RESOLVER)
+            sys.modules[RESOLVER].get_toolkit_resolver().entries()
 
 
 def derives(thing: object, *ancestors: str) -> bool:

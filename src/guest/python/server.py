@@ -105,7 +105,7 @@ def import_all(channel: _socket.socket, preload: list[str], loaded: libraries.Li
     for name in preload:
         try:
             __import__(name)
-            parrot.preload_worker()
+            parrot.preload_more(name)
         except BaseException as error:
             give_up(channel, FAILED, f"cannot import `{name}` of `preload`: {type(error).__name__}\n{error}")
     if obstacle := loaded.put_to_rest():
