@@ -16,7 +16,7 @@ portable_sources =
 libtoolq_a_SOURCES += $(portable_sources)
 
 ARFLAGS = cr
-EXTRA_DIST = autogen.sh CHANGELOG.md config docs
+EXTRA_DIST = autogen.sh CHANGELOG.md clients config docs
 CLEANFILES =
 
 include src/base/local.am

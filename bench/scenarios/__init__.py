@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from ..lab import Lab
 from ..report import Row
-from . import ephemeral, http, kafka, kafka_faults, memory, python, shell, submit
+from . import client, ephemeral, http, kafka, kafka_faults, memory, python, shell, submit
 
 SCENARIOS: dict[str, Callable[[Lab], Iterator[Row]]] = {
     "latency": shell.latency,
@@ -17,6 +17,7 @@ SCENARIOS: dict[str, Callable[[Lab], Iterator[Row]]] = {
     "preload": python.preloaded,
     "submit": submit.batch,
     "http": http.beside_redis,
+    "client": client.transports,
     "kafka-rate": kafka.rate,
     "kafka-latency": kafka.latency,
     "kafka-faults": kafka_faults.faults,
