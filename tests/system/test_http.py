@@ -219,6 +219,17 @@ def test_slow_callers_are_cut_off_and_slow_calls_are_not(listener, tmp_path):
     assert client.result(job.id).stdout == "job\n"
 
 
+def test_idle_connections_make_way_when_descriptors_run_short(toolq):
+    argv = toolq.argv(["serve"], local(http={"listen": "127.0.0.1:0", "idle_seconds": LONG}))
+    with Worker(["prlimit", "--nofile=128", *argv], toolq.new_path(".log"), toolq.env, None) as w:
+        w.wait_ready()
+        client = w.http()
+        with contextlib.ExitStack() as links:
+            idle = [links.enter_context(connect(client)) for _ in range(100)]
+            assert client.shell("echo hi").stdout == "hi\n"
+            assert idle[0].recv(1) == b""
+
+
 def test_bodies_share_a_budget(listener):
     client = listener(max_buffer_bytes="1m", transfer_seconds=LONG).http()
     large = BODY.ljust(600_000)

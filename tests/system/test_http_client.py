@@ -56,7 +56,7 @@ def test_a_batch_and_a_load_go_through_a_small_worker(toolq):
     http = {"listen": "127.0.0.1:0", "token": "right", "max_waiting": 2}
     with toolq.serve(local(concurrency=2, max_envelope_bytes=1000, http=http)) as w:
         w.wait_ready()
-        calls = [shell(f"echo {n}") for n in range(30)] + [shell("cat", stdin="x" * 1000)]
+        calls = [shell(f"echo {n}") for n in range(30)] + [shell("cat", stdin="x" * (8 << 20))]
         _, results = submit(toolq, w.url, calls, env={"TOOLQ_TOKEN": "right"})
         assert [result.stdout for result in results[:-1]] == [f"{n}\n" for n in range(30)]
         assert results[-1].kind == "too_large"
