@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from ..lab import Lab
 from ..report import Row
-from . import client, ephemeral, http, kafka, kafka_faults, memory, python, shell, submit
+from . import client, ephemeral, http, kafka, kafka_faults, memory, python, shell, stock_client, submit
 
 SCENARIOS: dict[str, Callable[[Lab], Iterator[Row]]] = {
     "latency": shell.latency,
@@ -18,6 +18,7 @@ SCENARIOS: dict[str, Callable[[Lab], Iterator[Row]]] = {
     "submit": submit.batch,
     "http": http.beside_redis,
     "client": client.transports,
+    "stock_client": stock_client.redis,
     "kafka-rate": kafka.rate,
     "kafka-latency": kafka.latency,
     "kafka-faults": kafka_faults.faults,

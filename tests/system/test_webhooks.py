@@ -238,10 +238,10 @@ def test_a_call_over_http_is_with_the_broker_once_it_is_pending(worker, broker, 
     config = local(webhooks=receiver.settings())
     first = worker(config, queue=soon_replaced(broker), http={})
     gate = tmp_path / "gate"
-    with first.http() as http:
-        assert http.call(hooked(receiver) | {"reply_to": "elsewhere"}).kind == "forbidden"
-        assert http.call(hooked(receiver, {"tool": "shell"})).kind == "bad_envelope"
-        pending = http.call(hooked(receiver, shell(f"until [ -e {gate} ]; do sleep 0.02; done; echo done")))
+    http = first.http()
+    assert http.call(hooked(receiver) | {"reply_to": "elsewhere"}).kind == "forbidden"
+    assert http.call(hooked(receiver, {"tool": "shell"})).kind == "bad_envelope"
+    pending = http.call(hooked(receiver, shell(f"until [ -e {gate} ]; do sleep 0.02; done; echo done")))
     first.kill()
     assert pending["status"] == "pending"
     gate.touch()
@@ -253,23 +253,23 @@ def test_a_call_over_http_is_with_the_broker_once_it_is_pending(worker, broker, 
 
 def test_http_does_not_say_pending_unless_redis_has_the_call(worker, redis, receiver):
     running = worker(local(webhooks=receiver.settings()), http={})
-    with running.http() as http:
-        redis.db.config_set("maxmemory", 1)
-        full = http.call(hooked(receiver))
-        redis.stop()
-        away = http.call(hooked(receiver))
+    http = running.http()
+    redis.db.config_set("maxmemory", 1)
+    full = http.call(hooked(receiver))
+    redis.stop()
+    away = http.call(hooked(receiver))
     assert [(result.kind, result.metadata["retryable"]) for result in (full, away)] == [("webhook", True)] * 2
 
 
 def test_http_does_not_say_pending_unless_kafka_has_the_call(kafka, worker, receiver):
     kafka.server.create_topic(kafka.requests, config={"max.message.bytes": "20000"})
-    with worker(local(webhooks=receiver.settings()), http={}).http() as http:
-        assert http.call(hooked(receiver, shell("#" * 50000))).kind == "too_large"
+    http = worker(local(webhooks=receiver.settings()), http={}).http()
+    assert http.call(hooked(receiver, shell("#" * 50000))).kind == "too_large"
 
 
 def test_with_no_broker_a_webhook_is_refused(toolq, worker, receiver, tmp_path):
-    with worker(local(webhooks=receiver.settings(), queues=[]), http={}).http() as http:
-        assert "needs a broker" in http.call(hooked(receiver))["error"]
+    http = worker(local(webhooks=receiver.settings(), queues=[]), http={}).http()
+    assert "needs a broker" in http.call(hooked(receiver))["error"]
     (tmp_path / "calls.jsonl").write_text(json.dumps(hooked(receiver)))
     done = toolq("submit", tmp_path / "calls.jsonl", config=local(webhooks=receiver.settings()))
     assert "needs a broker" in json.loads(done.stdout)["error"]
