@@ -85,6 +85,7 @@ static void take_step(struct redis_queue *queue, struct repeat *repeat, bool is_
         end(queue, repeat);
         return;
     }
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it cannot follow utlist's links
     DL_DELETE(queue->repeats.waiting[repeat->step], repeat);
     wait_for_step(&queue->repeats, repeat, repeat->step + 1);
 }

@@ -83,6 +83,7 @@ static bool is_under(const struct webhook_url *url, const struct webhook_url *pr
 {
     size_t length = strlen(prefix->path);
 
+    // NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): it cannot see that error_set() returns false
     if (url->tls != prefix->tls || url->port != prefix->port || strcasecmp(url->host, prefix->host) != 0 ||
         strncmp(url->path, prefix->path, length) != 0)
         return false;
