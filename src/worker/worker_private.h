@@ -116,7 +116,7 @@ static inline size_t count_admitted(const size_t count[JOB_STATE_COUNT])
 
 /* worker.c */
 void worker_changed(struct worker *worker);
-void worker_engines_changed(void *worker);
+void worker_engines_changed(void *context); /* which is the worker */
 
 /* intake.c */
 void intake_update(struct worker *worker, bool open);

@@ -148,6 +148,19 @@ def test_what_crosses_and_what_comes_back(pool):
     assert refused.kind == "too_large"
 
 
+@pytest.mark.every_broker
+def test_the_first_pool_delivers_the_webhook(pool, broker, client, receiver):
+    b = pool("b")
+    b.serve()  # which would refuse any webhook
+    near = b.start(
+        {"queues": [broker.queue()], "webhooks": receiver.settings(), "policy": {"rules": {"*": b.rule()}}}
+    )
+    job_id = client.send(shell("echo far", webhook_callback_url=f"{receiver.url}/hook"))
+    assert client.result(job_id)["status"] == "pending"
+    assert receiver.accepted(job_id).result.stdout == "far\n"
+    assert near.stop() == 0
+
+
 def assert_loops_end(first, calls):
     for result in first.client.results(first.client.send_many([PING] * calls)):
         assert (result.kind, result.metadata["retryable"]) == ("forbidden", False)
