@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import queue
+import re
 import selectors
 import socket
 import ssl
@@ -11,6 +12,7 @@ import time
 from collections import deque
 from concurrent.futures import CancelledError
 from concurrent.futures import TimeoutError as StillWaiting
+from urllib.parse import quote
 
 from ._call import Call
 from ._errors import Refused, ToolqError, Unavailable
@@ -38,6 +40,18 @@ class Line:
         self.connection.connect()
         self.connection.sock.settimeout(None)  # a call takes as long as it takes
         self.connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+
+    def exchange(self, request: bytes) -> tuple[http.client.HTTPResponse, bytes]:
+        """Sends in one write, where `HTTPConnection.request` would wake the server twice."""
+        # A server may refuse a request, and say why, before it has read all of it.
+        with contextlib.suppress(BrokenPipeError, ConnectionResetError):
+            self.connection.sock.sendall(request)
+        with http.client.HTTPResponse(self.connection.sock) as response:
+            response.begin()
+            body = response.read()
+        if response.will_close:
+            self.connection.close()
+        return response, body
 
     def abandon(self, call: object) -> None:
         """From any thread: stops waiting for the reply to a call that has ended otherwise."""
@@ -73,16 +87,17 @@ class HttpTransport(Transport):
         super().__init__(settings)
         settings.allow_only("token")
         url, token = settings.url, settings.token
-        if not url.hostname or url.username is not None or url.query or url.port == 0:
+        if not re.fullmatch(r"(\[[\w:.]+\]|[\w-]{1,63}(\.[\w-]{1,63})*\.?)(:\d+)?", url.netloc) or url.query:
             raise ValueError("an HTTP URL is http[s]://host[:port][/prefix]; a token goes in `token`")
         if token and not (token.isascii() and token.isprintable()):
             raise ValueError("`token` must be printable ASCII: does it end in a newline?")
         self._address = url.netloc
-        self._path = url.path.rstrip("/").removesuffix("/run") + "/run"
         self._tls = ssl.create_default_context() if url.scheme == "https" else None
-        self._headers = {"Content-Type": "application/json"}
+        path = quote(url.path.rstrip("/").removesuffix("/run"), safe="/%")
+        head = [f"POST {path}/run HTTP/1.1", f"Host: {url.netloc}", "Content-Type: application/json"]
         if token:
-            self._headers["Authorization"] = f"Bearer {token}"
+            head.append(f"Authorization: Bearer {token}")
+        self._head = "\r\n".join(head).encode()
         self._idle: list[Line] = []
         self._backlog: deque[Call] = deque()
 
@@ -133,7 +148,7 @@ class HttpTransport(Transport):
         while not call.done():
             try:
                 response, body = self._post(line, call)
-            except ssl.SSLError as error:
+            except ssl.SSLCertVerificationError as error:
                 self._fail([call], Refused, str(error))
             except OSError as error:
                 since = since or time.monotonic()
@@ -174,11 +189,9 @@ class HttpTransport(Transport):
         try:
             if call.done():  # before `abandon` could see it
                 raise ConnectionAbortedError
-            # A server may refuse a request, and say why, before it has read all of it.
-            with contextlib.suppress(BrokenPipeError, ConnectionResetError):
-                line.connection.request("POST", self._path, call.payload, self._headers)
-            response = line.connection.getresponse()
-            return response, response.read()
+            return line.exchange(
+                b"%b\r\nContent-Length: %d\r\n\r\n%b" % (self._head, len(call.payload), call.payload)
+            )
         except (OSError, http.client.HTTPException) as error:
             line.connection.close()
             raise Unavailable(f"no reply came, and job {call.job_id} may have run: {error!r}") from None
