@@ -30,3 +30,12 @@ include src/sandbox/local.am
 include src/worker/local.am
 include src/cli/local.am
 include tests/unit/local.am
+
+# DOCKER_BUILD_FLAGS takes options such as --build-arg PARROT_EXTRAS=
+DOCKER_TOOL_IMAGE = parrot-tools:latest
+EXTRA_DIST += docker/tool-worker/Dockerfile docker/tool-worker/wheels/.gitignore
+
+.PHONY: docker-tool-worker
+docker-tool-worker:
+	tar -C $(srcdir) -cf - docker/tool-worker | \
+		docker build --file docker/tool-worker/Dockerfile --tag '$(DOCKER_TOOL_IMAGE)' $(DOCKER_BUILD_FLAGS) -

@@ -4,7 +4,19 @@ from collections.abc import Callable, Iterator
 
 from ..lab import Lab
 from ..report import Row
-from . import client, ephemeral, http, kafka, kafka_faults, memory, python, shell, stock_client, submit
+from . import (
+    client,
+    ephemeral,
+    http,
+    kafka,
+    kafka_faults,
+    memory,
+    parrot,
+    python,
+    shell,
+    stock_client,
+    submit,
+)
 
 SCENARIOS: dict[str, Callable[[Lab], Iterator[Row]]] = {
     "latency": shell.latency,
@@ -15,6 +27,7 @@ SCENARIOS: dict[str, Callable[[Lab], Iterator[Row]]] = {
     "memory": memory.backlog,
     "python": python.start,
     "preload": python.preloaded,
+    "parrot": parrot.compare,
     "submit": submit.batch,
     "http": http.beside_redis,
     "client": client.transports,

@@ -167,6 +167,18 @@ def test_a_user_site_made_in_a_warm_container_is_found(worker, client):
 
 
 @pytest.mark.once
+def test_a_database_left_open_is_closed_although_its_module_was_preloaded(worker, client):
+    worker(options=ONE_CONTAINER | {"preload": ["sqlite3"]})
+    code = """
+import os, sqlite3
+db = sqlite3.connect("a.db")
+db.executescript("pragma journal_mode=wal; create table t(x)")
+print(os.path.exists("a.db-wal"))
+"""
+    result = client.call(python(code, outputs=["a.db*"]))
+    assert (result.stdout, list(result["result"]["files"])) == ("True\n", ["a.db"])
+
+
 def test_finalizers_run_although_a_preload_refers_to_the_program(worker, client, library):
     worker(options=ONE_CONTAINER | library({"registry": "kept = []"}) | {"preload": ["registry"]})
     code = "import registry\nf = open('out', 'w'); f.write('kept')\nregistry.kept.append(lambda: f)\n"

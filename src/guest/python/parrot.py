@@ -1,4 +1,4 @@
-"""Runs ai-parrot's tools and toolkits through its own worker's code, so that the results are that worker's."""
+"""Runs ai-parrot's tools and toolkits through its own worker's code, so that the results are the same."""
 
 from __future__ import annotations
 
