@@ -9,6 +9,7 @@ ARG TOOLS_EXTRAS=
 ARG EXTRA_PIP_PACKAGES=qworker
 ARG SYSTEM_PACKAGES=
 
+# pip spends many minutes on ai-parrot's dependencies, so uv installs them.
 COPY docker/tool-worker/wheels/ /tmp/wheels/
 RUN set -eu; export DEBIAN_FRONTEND=noninteractive; \
     apt-get update; \
@@ -16,11 +17,13 @@ RUN set -eu; export DEBIAN_FRONTEND=noninteractive; \
     python3 -m venv /opt/parrot; \
     set -- $(find /tmp/wheels -name '*.whl'); \
     set -f; \
-    /opt/parrot/bin/pip install --no-cache-dir --find-links /tmp/wheels "$@" $EXTRA_PIP_PACKAGES \
+    /opt/parrot/bin/pip install --no-cache-dir --target /tmp/uv uv; \
+    /tmp/uv/bin/uv pip install --python /opt/parrot --no-cache --compile-bytecode \
+        --find-links /tmp/wheels "$@" $EXTRA_PIP_PACKAGES \
         "ai-parrot${PARROT_EXTRAS:+[$PARROT_EXTRAS]}==$PARROT_VERSION" \
         "ai-parrot-tools${TOOLS_EXTRAS:+[$TOOLS_EXTRAS]}==$PARROT_VERSION"; \
     set +f; \
-    rm -rf /tmp/wheels /var/lib/apt/lists/*; \
+    rm -rf /tmp/uv /tmp/wheels /var/lib/apt/lists/*; \
     install --directory --owner 1000 --group 1000 /app
 
 ENV PATH=/opt/parrot/bin:$PATH SITE_ROOT=/app

@@ -11,6 +11,12 @@ if TYPE_CHECKING:
 
 WORKER = "parrot.cli.tool_worker"
 RESOLVER = "parrot.tools.resolver"
+CALLS_NEED = (
+    "parrot.tools.executors.runner",
+    "parrot.tools.toolkit",
+    "parrot.auth.approval_token",
+    "parrot.auth.confirmation",
+)
 REPL_NEEDS = ("numexpr", "parrot.security.python_sanitizer", "parrot.tools.repl_worker.inprocess")
 TOOL, TOOLKIT = "parrot.tools.abstract.AbstractTool", "parrot.tools.toolkit.AbstractToolkit"
 
@@ -25,11 +31,11 @@ def preload_more(preloaded: str) -> None:
         return
     import contextlib
 
-    names = [WORKER, "parrot.tools.executors.runner"]
+    names = [WORKER, *CALLS_NEED]
     if "parrot.tools.pythonrepl" in sys.modules:
         names += REPL_NEEDS
-    with contextlib.suppress(ImportError):  # not every release has them all
-        for name in names:
+    for name in names:
+        with contextlib.suppress(ImportError):  # not every release has them all
             __import__(name)
 
     # To construct a tool that is not its own, it imports hundreds of modules for a catalogue.
