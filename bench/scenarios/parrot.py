@@ -85,7 +85,7 @@ def compare(lab: Lab) -> Iterator[Row]:
         their_one, their_many = stock(parrot, engine, "ephemeral", load(3), load(2 * crowd, crowd))
 
         # A spare takes about as long to start as one of their calls. The first crowd uses up the spares.
-        paced = load(3, pause=1.5 * their_one.p50 / 1000)
+        paced = load(3, pause=2 * their_one.p50 / 1000)
         one, _, many = through_toolq(paced, load(crowd, crowd), load(2 * crowd, crowd), mode="ephemeral")
         work = "ai-parrot tool, `ephemeral`"
         yield Row(f"{work}, p50", "ms", one.p50, name, their_one.p50, ratio_at_most=1 / 10)
