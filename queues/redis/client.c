@@ -23,8 +23,21 @@ enum {
     ID_TEXT_SIZE = 42,
 };
 
+/* Adds a request once, however often it is sent. The receipt is the highest number that was added. It speaks
+ * for the lower numbers too, because a request is not let past the unconfirmed one before it.
+ * Keys: requests, receipt. Arguments: its number, that one's or 0, job_id, reply_to, envelope. */
+static const char *const add_script =
+    "local last = tonumber(redis.call('GET', KEYS[2]) or 0)\n"
+    "if tonumber(ARGV[1]) <= last then return 0 end\n"
+    "if tonumber(ARGV[2]) > last then return redis.error_reply('TRYAGAIN an earlier request is missing') "
+    "end\n"
+    "redis.call('XADD', KEYS[1], '*', 'job_id', ARGV[3], 'reply_to', ARGV[4], 'envelope', ARGV[5])\n"
+    "redis.call('SET', KEYS[2], ARGV[1], 'EX', '86400')\n"
+    "return 1\n";
+
 struct request {
     struct request *prev, *next;
+    int64_t number;
     size_t job_id_size;
     size_t size;
     bool in_doubt; /* it was sent, and the connection was lost before the answer */
@@ -35,16 +48,18 @@ struct redis_client {
     struct client client;
     const struct queue_config *config;
     char *reply_stream;
+    char *receipt;
     struct redis *writer;
     struct redis *reader;
     bool ready, failed, closing;
     struct timer *deadline; /* of an outage, or of closing */
     struct error cause;     /* of the outage */
 
+    int64_t request_count;
     struct request *unsent;
     struct request *sent;
     size_t sent_bytes;
-    bool refused; /* for a reason that passes: send no more on this connection */
+    struct request *refused; /* while there are any, no more is sent on this connection */
 
     struct entry_id last_read;
     size_t read_count;
@@ -78,18 +93,18 @@ static void send_requests(struct redis_client *client)
     while (client->unsent && client->sent_bytes < WINDOW_BYTES) {
         struct request *request = client->unsent;
         struct slice bytes = {request->bytes, request->size};
+        int64_t follows = client->sent ? client->sent->prev->number : 0;
 
         DL_DELETE(client->unsent, request);
         DL_APPEND(client->sent, request);
         client->sent_bytes += weight_of(request);
-        redis_command(writer, "XADD", 8, on_added, client);
+        redis_eval(writer, 0, 2, 7, on_added, client);
         redis_add_text(writer, client->config->requests);
-        redis_add_text(writer, "*");
-        redis_add_text(writer, "job_id");
+        redis_add_text(writer, client->receipt);
+        redis_add_number(writer, request->number);
+        redis_add_number(writer, follows);
         redis_add(writer, slice_head(bytes, request->job_id_size));
-        redis_add_text(writer, "reply_to");
         redis_add_text(writer, client->reply_stream);
-        redis_add_text(writer, "envelope");
         redis_add(writer, slice_after(bytes, request->job_id_size));
     }
 }
@@ -100,19 +115,21 @@ static void on_added(void *context, redisReply *reply)
 {
     struct redis_client *client = context;
     struct request *request = client->sent;
+    struct error err;
 
     DL_DELETE(client->sent, request);
     client->sent_bytes -= weight_of(request);
-    if (redis_check(reply, &client->cause)) {
+    if (redis_check(reply, &err)) {
         free(request);
         if (timer_is_set(client->deadline) && !client->closing && redis_is_up(client->reader))
             timer_start(client->deadline, GIVE_UP_SECONDS * 1000); /* slow, but not stuck */
     } else {
-        DL_PREPEND(client->unsent, request);
-        client->refused = true;
+        if (!client->refused)
+            client->cause = err;
+        DL_APPEND(client->refused, request);
     }
 
-    /* Hanging up with answers outstanding would have us send those requests twice. */
+    /* Hanging up with answers outstanding would leave those requests in doubt. */
     if (client->refused && !client->sent)
         redis_drop(client->writer, &client->cause);
     send_requests(client);
@@ -125,7 +142,8 @@ static void send_request(struct client *base, struct slice job_id, struct slice 
     struct redis_client *client = CONTAINER_OF(base, struct redis_client, client);
     struct request *request = mem_resize(NULL, sizeof(*request) + job_id.size + envelope.size, 1);
 
-    *request = (struct request){.job_id_size = job_id.size, .size = job_id.size + envelope.size};
+    *request = (struct request){
+        .number = ++client->request_count, .job_id_size = job_id.size, .size = job_id.size + envelope.size};
     if (job_id.size > 0)
         memcpy(request->bytes, job_id.data, job_id.size);
     if (envelope.size > 0)
@@ -285,10 +303,10 @@ static void on_writer_down(void *context, const struct error *cause)
     DL_FOREACH(client->sent, request)
         request->in_doubt = true;
     DL_CONCAT(client->sent, client->unsent);
-    client->unsent = client->sent;
-    client->sent = NULL;
+    DL_CONCAT(client->refused, client->sent);
+    client->unsent = client->refused;
+    client->sent = client->refused = NULL;
     client->sent_bytes = 0;
-    client->refused = false;
     on_down(client, cause);
 }
 
@@ -317,6 +335,8 @@ static void destroy(struct redis_client *client)
     timer_free(client->deadline);
     free_requests(client->unsent);
     free_requests(client->sent);
+    free_requests(client->refused);
+    free(client->receipt);
     free(client->reply_stream);
     free(client);
     base.events->closed(base.context);
@@ -344,7 +364,8 @@ static void remove_reply_stream(struct redis_client *client)
 {
     if (client->sent || !redis_is_up(client->writer))
         return;
-    redis_command(client->writer, "DEL", 1, on_removed, client);
+    redis_command(client->writer, "DEL", 2, on_removed, client);
+    redis_add_text(client->writer, client->receipt);
     redis_add_text(client->writer, client->reply_stream);
 }
 
@@ -367,7 +388,7 @@ struct client *redis_client_open(struct net *net, const struct queue_config *con
         .send = send_request, .close = close_client, .is_up = is_up, .recall = recall};
     static const struct redis_events reader_events = {on_reader_up, on_down, on_recovered};
     static const struct redis_events writer_events = {on_writer_up, on_writer_down, on_recovered};
-    const struct redis_options options = {
+    struct redis_options options = {
         .address = &config->redis,
         .patience_ms = PATIENCE_MS,
         .longest_backoff_ms = LONGEST_BACKOFF_MS,
@@ -377,9 +398,12 @@ struct client *redis_client_open(struct net *net, const struct queue_config *con
     client->client.ops = &ops;
     client->config = config;
     client->reply_stream = random_name(config->replies, ':');
+    client->receipt = mem_format("%s:receipt", client->reply_stream);
     client->read_count = 1;
     client->deadline = timer_new(net_loop(net), on_deadline, client);
-    client->writer = redis_open(net, &options, &writer_events, client);
     client->reader = redis_open(net, &options, &reader_events, client);
+    options.scripts = &add_script;
+    options.script_count = 1;
+    client->writer = redis_open(net, &options, &writer_events, client);
     return &client->client;
 }

@@ -5,8 +5,9 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from redis import ResponseError
 
-from harness import shell, wait_for
+from harness import ROOT, shell, wait_for
 from jobs import PING, local
 from redis_jobs import REPLIES, REQUESTS
 
@@ -24,7 +25,7 @@ def bench(toolq):
 
 
 def reply_streams(redis):
-    return redis.db.keys(f"{REPLIES}:*")
+    return list(redis.db.scan_iter(f"{REPLIES}:*", _type="stream"))
 
 
 def entries_added(redis):
@@ -61,7 +62,7 @@ def test_replies_are_deleted_as_they_are_read_and_the_stream_at_the_end(worker, 
     halt.release()
     assert_succeeded(run)
     assert len(lengths) == 1 and lengths[0] < 100
-    assert not reply_streams(redis)
+    assert not redis.db.keys(f"{REPLIES}:*")
 
 
 def test_requests_sent_into_silence_are_sent_again(worker, redis, proxy, bench):
@@ -76,6 +77,38 @@ def test_requests_sent_into_silence_are_sent_again(worker, redis, proxy, bench):
     redis.db.client_unpause()
     worker(local())
     assert_succeeded(run)
+
+
+def test_requests_whose_confirmation_is_lost_are_added_once(worker, redis, proxy, bench):
+    user = re.search(r"ACL SETUSER .*", (ROOT / "docs/redis.md").read_text())[0]
+    redis.db.execute_command(*user.split())
+    link = proxy(redis)
+    redis.db.client_pause(60_000, all=False)
+    run = bench(f"redis://toolq:PASSWORD@127.0.0.1:{link.port}", 16)
+    wait_for(lambda: any(c["cmd"] == "evalsha" for c in redis.db.client_list()))
+    link.drop_answers()
+    redis.db.client_unpause()
+    wait_for(lambda: redis.db.xlen(REQUESTS) >= 16)
+    link.reset()
+    wait_for(lambda: len(link.links) >= 4)
+    worker(local())
+    assert_succeeded(run)
+    assert entries_added(redis) == 2 * 16  # requests and replies
+    assert not redis.db.acl_log()
+
+
+def test_a_request_is_not_added_ahead_of_one_that_redis_refused(redis):
+    """Or the receipt would vouch for both, and the first would be passed over when it is sent again."""
+    source = (ROOT / "queues/redis/client.c").read_text()
+    script = "".join(map(json.loads, re.findall('".*"', re.search("add_script =(.*?);", source, re.S)[1])))
+
+    def add(number, follows):
+        return redis.db.eval(script, 2, REQUESTS, "receipt", number, follows, number, REPLIES, "{}")
+
+    with pytest.raises(ResponseError, match="earlier request"):
+        add(2, follows=1)
+    assert [add(1, 0), add(2, 1), add(1, 0), add(2, 1), add(4, 0)] == [1, 1, 0, 0, 1]
+    assert [fields[b"job_id"] for _, fields in redis.db.xrange(REQUESTS)] == [b"1", b"2", b"4"]
 
 
 def test_a_restart_of_redis_loses_no_call(worker, redis, bench, tmp_path):
