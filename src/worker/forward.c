@@ -199,6 +199,23 @@ static void on_lost(void *context, struct slice id, const struct error *cause)
         job->call.events->ended(&job->call, cause);
 }
 
+/* To relay a `pending` would promise our caller a result that only the far pool's webhook gets. */
+static bool read_result(const struct target *target, struct slice id, struct slice text, struct slice *result,
+                        struct error *err)
+{
+    const char *place = remote_of(target)->place;
+    struct slice status = json_parse(text, result, err) ? json_get(*result, "status") : (struct slice){0};
+
+    if (json_type(status) != JSON_STRING)
+        return error_set(err, ERROR_NO_RESULT,
+                         "the answer from %s is not a ToolResult: check that a pool is there", place);
+    return !json_string_is(status, "pending") ||
+           error_set(err, ERROR_NO_RESULT,
+                     "%s runs the call as job %.*s, and gives its result only to a webhook: move that rule's "
+                     "`webhook_callback_url` to this pool, or forward over Redis",
+                     place, SLICE_BRIEF(id));
+}
+
 static void on_reply(void *context, struct slice id, struct slice text)
 {
     struct target *target = context;
@@ -208,13 +225,10 @@ static void on_reply(void *context, struct slice id, struct slice text)
 
     if (!job)
         return;
-    if (json_parse(text, &result, &err) && json_type(json_get(result, "status")) == JSON_STRING) {
+    if (read_result(target, id, text, &result, &err))
         job_relay(job, result);
-        return;
-    }
-    error_set(&err, ERROR_NO_RESULT, "the answer from %s is not a ToolResult: check that a pool is there",
-              remote_of(target)->place);
-    job->call.events->refused(&job->call, &err);
+    else
+        job->call.events->refused(&job->call, &err);
 }
 
 static void on_closed(void *context)

@@ -3,6 +3,7 @@
 import contextlib
 import http.server
 import json
+import re
 import signal
 import socket
 import ssl
@@ -159,6 +160,18 @@ def test_the_first_pool_delivers_the_webhook(pool, broker, client, receiver):
     assert client.result(job_id)["status"] == "pending"
     assert receiver.accepted(job_id).result.stdout == "far\n"
     assert near.stop() == 0
+
+
+@both_transports
+def test_a_far_pending_is_never_the_result(pool, receiver, over):
+    a, b = pool("a"), pool("b", over=over)
+    b.serve({"name": "local", "webhook_callback_url": f"{receiver.url}/hook"}, webhooks=receiver.settings())
+    a.serve(b.rule(max_attempts=2))
+    result = a.client.shell("echo far")
+    if over == "http":
+        assert (result.kind, result.metadata["attempt"]) == ("no_result", 1)
+        result = receiver.accepted(re.search(r"as job (\S+),", result["error"])[1]).result
+    assert result.stdout == "far\n"
 
 
 def assert_loops_end(first, calls):
