@@ -96,14 +96,19 @@ static void send_later(struct call *call, uint64_t delay_ms)
         timer_start(http->pause, delay_ms);
 }
 
-static void ride_out(struct call *call, uint64_t delay_ms, const struct error *trouble)
+static void note_trouble(struct http_client *http, const struct error *trouble)
 {
-    struct http_client *http = call->http;
-
     if (!http->trouble_since_us && http->config->probes)
         log_warning("waiting for another pool: %s", trouble->message);
     if (!http->trouble_since_us)
         http->trouble_since_us = clock_now_us();
+}
+
+static void ride_out(struct call *call, uint64_t delay_ms, const struct error *trouble)
+{
+    struct http_client *http = call->http;
+
+    note_trouble(http, trouble);
     if (http->reached && clock_now_us() - http->trouble_since_us < PATIENCE_US)
         send_later(call, delay_ms);
     else
@@ -137,8 +142,13 @@ static void on_refusal(struct call *call, const struct http_response *response, 
               reason ?: "that is no ToolResult; check the URL, and any proxy in between");
     if (status == HTTP_TOO_MANY) {
         send_later(call, retry_after_ms(response));
-    } else if (status == HTTP_UNAVAILABLE) {
+    } else if (status == HTTP_UNAVAILABLE && http_header(response, "Retry-After")) {
         ride_out(call, retry_after_ms(response), &err);
+    } else if (status == HTTP_UNAVAILABLE) {
+        /* A proxy's, and some say this of a worker that died during the call. */
+        note_trouble(call->http, &err);
+        err.kind = ERROR_WORKER_LOST;
+        answer_with_failure(call, &err);
     } else if (status == HTTP_TOO_LARGE || status == HTTP_TOO_SLOW || status >= 500) {
         err.kind = status == HTTP_TOO_LARGE ? ERROR_TOO_LARGE : ERROR_WORKER_LOST;
         answer_with_failure(call, &err);

@@ -71,10 +71,11 @@ def test_a_batch_and_a_load_go_through_a_small_worker(toolq):
 
 
 def test_a_call_is_sent_again_only_if_it_has_not_run(toolq):
-    answers = [(429, {"Retry-After": 2}, ""), (503, {}, ""), DONE, None, (502, {}, "<html>"), DONE]
+    answers = [(429, {"Retry-After": 2}, ""), (503, {"Retry-After": 1}, ""), DONE]
+    answers += [None, (502, {}, "<html>"), (503, {}, "upstream reset"), DONE]
     with scripted(answers) as (port, asked):
-        _, results = submit(toolq, f"http://127.0.0.1:{port}/pool/", [PING] * 4, "-j", "1")
-    assert [result.kind for result in results] == [None, "worker_lost", "worker_lost", None]
+        _, results = submit(toolq, f"http://127.0.0.1:{port}/pool/", [PING] * 5, "-j", "1")
+    assert [result.kind for result in results] == [None, "worker_lost", "worker_lost", "worker_lost", None]
     assert len(asked) == len(answers) and asked[0]["path"].startswith("/pool/run?job_id=")
     assert asked[1]["at"] - asked[0]["at"] > 1.9
     assert len({request["peer"] for request in asked[:4]}) == 1
