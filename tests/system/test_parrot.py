@@ -195,6 +195,11 @@ def test_each_call_is_a_sound_fork_in_every_mode(parrot_engine, worker, client):
     assert [r.metadata["container_id"] for r in second] == [r.metadata["container_id"] for r in first[:2]]
 
 
+def test_the_example_config_keeps_repeated_replies_only_for_minutes(toolq):
+    done = toolq("check", "--json", "--config", ROOT / "config/ai-parrot.json")
+    assert json.loads(done.stdout)["queues"][0]["reply_ttl_seconds"] <= 600
+
+
 def test_aliases_of_an_image_agree_with_the_example_config(parrot_engine, toolq):
     example = json.loads((ROOT / "config/ai-parrot.json").read_text())["policy"]["aliases"]
     modules = {path.partition(":")[0] for path in example} | {"parrot_tools.think"}
