@@ -12,9 +12,14 @@ PKG_CHECK_MODULES([DEPS], [libuv libcurl >= 7.80 hiredis libcjson libarchive lib
 PKG_CHECK_MODULES([CHECK], [check], [], [AC_MSG_WARN([`make check' needs the Check library])])
 AC_CHECK_HEADER([uthash.h], [], [AC_MSG_ERROR([uthash.h is missing: install uthash-dev])])
 
-# The guest is copied into every container, and musl makes it a tenth of the size.
+# The guest is copied into every container, and musl makes it much smaller.
 AC_ARG_VAR([GUEST_CC], [C compiler for the static guest program])
 AC_CHECK_PROGS([GUEST_CC], [musl-gcc], [$CC])
+
+# PCRE2 asks little enough of libc that the system's archive links with musl too.
+PKG_CHECK_VAR([PCRE2_INCLUDEDIR], [libpcre2-8 >= 10.36], [includedir])
+PKG_CHECK_VAR([PCRE2_LIBDIR], [libpcre2-8 >= 10.36], [libdir])
+AS_IF([test ! -f "$PCRE2_LIBDIR/libpcre2-8.a"], [AC_MSG_ERROR([libpcre2-8.a is missing: install libpcre2-dev])])
 
 WARNING_CFLAGS="-Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla"
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])

@@ -69,7 +69,8 @@ need_root() {
 
 need_build_tools() {
     need_packages build-essential autoconf automake pkg-config musl-tools libuv1-dev libcurl4-openssl-dev \
-        libhiredis-dev librdkafka-dev libcjson-dev libarchive-dev libmicrohttpd-dev libssl-dev uthash-dev check
+        libhiredis-dev librdkafka-dev libcjson-dev libarchive-dev libmicrohttpd-dev libssl-dev libpcre2-dev \
+        uthash-dev check
 }
 
 need_redis() {
