@@ -37,6 +37,7 @@ bool capture_open(struct capture *capture, uint32_t call, const struct frame_run
     capture->total = 0;
     capture->head_limit = run->max_output_bytes / 2;
     capture->tail_limit = run->max_output_bytes - capture->head_limit;
+    capture->live_limit = run->flags & RUN_STREAM ? FRAME_MAX_LIVE_BYTES : 0;
     capture->blocks = (struct sentinel){.found = finds_blocks ? send_block : NULL, .context = capture};
     *write_fd = ends[1];
     return true;
@@ -45,6 +46,14 @@ bool capture_open(struct capture *capture, uint32_t call, const struct frame_run
 static void send_piece(struct capture *capture, uint64_t offset, struct slice bytes)
 {
     frame_put_prefixed(&capture->link->output, capture->type, capture->call, BYTES_OF(offset), bytes);
+}
+
+static void send_live(struct capture *capture, struct slice bytes)
+{
+    enum frame_type type = capture->type == FRAME_STDOUT ? FRAME_LIVE_STDOUT : FRAME_LIVE_STDERR;
+
+    if (capture->total >= capture->head_limit && capture->total < capture->live_limit)
+        frame_put_prefixed(&capture->link->output, type, capture->call, BYTES_OF(capture->total), bytes);
 }
 
 static size_t place_in_ring(const struct capture *capture, uint64_t offset)
@@ -67,6 +76,7 @@ static size_t keep_some(struct capture *capture, struct slice bytes)
         bytes = slice_head(bytes, capture->tail.size - place);
         memcpy(capture->tail.data + place, bytes.data, bytes.size);
     }
+    send_live(capture, bytes);
     capture->total += bytes.size;
     return bytes.size;
 }

@@ -13,7 +13,7 @@ struct capture {
     int fd; /* to poll; -1 when the stream has ended */
     uint32_t call;
     uint64_t total; /* bytes read */
-    uint64_t head_limit, tail_limit;
+    uint64_t head_limit, tail_limit, live_limit;
     struct buf tail;
     struct sentinel blocks; /* unused if it has no callback */
 };

@@ -54,6 +54,7 @@ struct call {
     uint64_t earlier_oom_kills;
     int64_t kill_us; /* when its grace ends, if it is cancelled */
     int64_t started_us;
+    int64_t flushed_us;
     int64_t look_us; /* when to see next whether it sleeps */
     bool started, cancelled, faulted, asleep;
     bool said_waiting, said_started;
@@ -352,17 +353,19 @@ static void finish(struct keeper *keeper)
     call->state = CALL_NONE;
 }
 
-/* Writes unless it is worth waiting. */
+/* Writes unless it is worth waiting. Output that is watched waits only if more has just gone. */
 static void flush_or_hold(struct keeper *keeper)
 {
     struct link *link = keeper->link;
 
     if (keeper->call.state == CALL_RUNNING && link->output.size > 0 && link->output.size < HOLD_BYTES) {
         int64_t now_us = clock_now_us();
+        int64_t since_us = keeper->call.run.flags & RUN_STREAM ? keeper->call.flushed_us : now_us;
 
-        keeper->flush_us = MIN(keeper->flush_us, now_us + HOLD_US);
+        keeper->flush_us = MIN(keeper->flush_us, since_us + HOLD_US);
         if (now_us < keeper->flush_us)
             return;
+        keeper->call.flushed_us = now_us;
     }
     keeper->flush_us = NEVER;
     link_flush(link);

@@ -22,6 +22,7 @@ struct call {
     const struct call_events *events;
     struct buf request; /* the frames before RUN */
     struct frame_run run;
+    void (*watch)(struct call *call, struct frame frame); /* if set, sees what `outcome` is given */
     double timeout_seconds;
     bool wants_files;    /* the result lists `files`, even if there are none */
     struct cases *cases; /* NULL for a single run */

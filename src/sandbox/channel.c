@@ -266,6 +266,8 @@ static bool receive_while_running(struct slot *slot, struct frame frame, struct 
     }
     if (call && !outcome_absorb(&call->outcome, frame, &call->run, err))
         return false;
+    if (call && call->watch)
+        call->watch(call, frame);
     if (frame.type != FRAME_EXIT)
         return true;
     if (call) {

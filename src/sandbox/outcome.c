@@ -79,6 +79,9 @@ static bool absorb(struct outcome *outcome, struct frame frame, const struct fra
         return absorb_output(&outcome->stdout_stream, frame, limits->max_output_bytes);
     case FRAME_STDERR:
         return absorb_output(&outcome->stderr_stream, frame, limits->max_output_bytes);
+    case FRAME_LIVE_STDOUT:
+    case FRAME_LIVE_STDERR:
+        return limits->flags & RUN_STREAM;
     case FRAME_FILE:
     case FRAME_FILE_DATA:
         return absorb_file(outcome, frame, limits->max_file_bytes);

@@ -54,6 +54,10 @@ enum frame_type {
     FRAME_READY,   /* the slot has been tidied, and takes another call */
     FRAME_RETIRE,  /* instead of READY: a sentence on why this sandbox must not be used again */
 
+    /* With RUN_STREAM: as STDOUT and STDERR, for what follows the first half and is not kept in the result */
+    FRAME_LIVE_STDOUT,
+    FRAME_LIVE_STDERR,
+
     FRAME_TYPE_END,
 };
 
@@ -62,6 +66,7 @@ enum {
 
     FRAME_MAX_PAYLOAD = 65536 - 8,
     FRAME_WINDOW_BYTES = 512 * 1024, /* of one call's frames, sent but not yet credited */
+    FRAME_MAX_LIVE_BYTES = 16 << 20, /* the offset at which LIVE frames stop */
     FRAME_KILL_GRACE_MS = 2000,
     FRAME_PYTHON_START_SECONDS = 120,
     FRAME_HEARTBEAT_SECONDS = 30,
@@ -81,6 +86,7 @@ enum frame_run_flag {
     RUN_BUSY = 1 << 2,          /* calls are waiting: hold EXIT back, to go in one write with READY */
     RUN_PYTHON = 1 << 3, /* argv is an order for guest/python/call.py. A tool's answer comes as a block */
     RUN_NEW_INTERPRETER = 1 << 4, /* and the fork server must not be used */
+    RUN_STREAM = 1 << 8,          /* someone watches the output: send it at once, and past its first half */
 };
 
 struct frame_run {
