@@ -3,24 +3,17 @@
  * start and trimmed at will. */
 #include "base/log.h"
 #include "base/random.h"
-#include "net/redis.h"
-#include "queues/redis/names.h"
+#include "queues/redis/follower.h"
 #include "queues/redis/open.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <utlist.h>
 
 enum {
-    BLOCK_MS = 1000,
     PATIENCE_MS = 5000,
     LONGEST_BACKOFF_MS = 500,
     GIVE_UP_SECONDS = 30,
     CLOSE_PATIENCE_MS = 2000,
     WINDOW_BYTES = 256 * 1024, /* of requests sent and not confirmed */
-    READ_BYTES = 1024 * 1024,  /* what a read aims at, and how much is read between trims */
-    MOST_AT_ONCE = 256,
-    ID_TEXT_SIZE = 42,
 };
 
 /* Adds a request once, however often it is sent. The receipt is the highest number that was added. It speaks
@@ -50,7 +43,7 @@ struct redis_client {
     char *reply_stream;
     char *receipt;
     struct redis *writer;
-    struct redis *reader;
+    struct follower replies;
     bool ready, failed, closing;
     struct timer *deadline; /* of an outage, or of closing */
     struct error cause;     /* of the outage */
@@ -60,10 +53,6 @@ struct redis_client {
     struct request *sent;
     size_t sent_bytes;
     struct request *refused; /* while there are any, no more is sent on this connection */
-
-    struct entry_id last_read;
-    size_t read_count;
-    size_t untrimmed_bytes;
 };
 
 static void fail(struct redis_client *client, const struct error *cause)
@@ -121,7 +110,7 @@ static void on_added(void *context, redisReply *reply)
     client->sent_bytes -= weight_of(request);
     if (redis_check(reply, &err)) {
         free(request);
-        if (timer_is_set(client->deadline) && !client->closing && redis_is_up(client->reader))
+        if (timer_is_set(client->deadline) && !client->closing && redis_is_up(client->replies.redis))
             timer_start(client->deadline, GIVE_UP_SECONDS * 1000); /* slow, but not stuck */
     } else {
         if (!client->refused)
@@ -156,7 +145,7 @@ static bool is_up(const struct client *base)
 {
     const struct redis_client *client = CONTAINER_OF(base, struct redis_client, client);
 
-    return !client->refused && redis_is_up(client->writer) && redis_is_up(client->reader);
+    return !client->refused && redis_is_up(client->writer) && redis_is_up(client->replies.redis);
 }
 
 static bool recall(struct client *base, struct slice job_id)
@@ -174,91 +163,25 @@ static bool recall(struct client *base, struct slice job_id)
     return true;
 }
 
-static void add_id(struct redis *redis, uint64_t ms, uint64_t sequence)
-{
-    char text[ID_TEXT_SIZE];
-
-    snprintf(text, sizeof(text), "%" PRIu64 "-%" PRIu64, ms, sequence);
-    redis_add_text(redis, text);
-}
-
-static void trim_replies(struct redis_client *client)
-{
-    client->untrimmed_bytes = 0;
-    redis_command(client->reader, "XTRIM", 3, NULL, NULL);
-    redis_add_text(client->reader, client->reply_stream);
-    redis_add_text(client->reader, "MINID");
-    add_id(client->reader, client->last_read.ms, client->last_read.sequence + 1);
-}
-
-static redis_callback on_read;
-
-static void read_replies(struct redis_client *client)
-{
-    struct redis *reader = client->reader;
-
-    redis_command(reader, "XREAD", 7, on_read, client);
-    redis_add_text(reader, "COUNT");
-    redis_add_number(reader, (int64_t)client->read_count);
-    redis_add_text(reader, "BLOCK");
-    redis_add_number(reader, BLOCK_MS);
-    redis_add_text(reader, "STREAMS");
-    redis_add_text(reader, client->reply_stream);
-    add_id(reader, client->last_read.ms, client->last_read.sequence);
-}
-
 static bool is_final(const redisReply *fields)
 {
     return redis_field(fields, SLICE("pending")).size == 0 && redis_field(fields, SLICE("repeat")).size == 0;
 }
 
-/* Returns the size of the results. */
-static size_t pass_on(struct redis_client *client, const redisReply *entries)
+static void on_entry(struct follower *replies, const redisReply *fields)
 {
-    size_t bytes = 0;
+    struct redis_client *client = CONTAINER_OF(replies, struct redis_client, replies);
+    struct slice result = redis_field(fields, SLICE("result"));
 
-    for (size_t i = 0; i < redis_count(entries) && !client->closing; i++) {
-        const redisReply *entry = redis_at(entries, i);
-        struct slice job_id = redis_field(redis_at(entry, 1), SLICE("job_id"));
-        struct slice result = redis_field(redis_at(entry, 1), SLICE("result"));
-
-        client->last_read = entry_id_parse(redis_text(redis_at(entry, 0)));
-        bytes += result.size;
-        if (result.size > 0 && is_final(redis_at(entry, 1)))
-            client->client.events->reply(client->client.context, job_id, result);
-    }
-    return bytes;
-}
-
-static void on_read(void *context, redisReply *reply)
-{
-    struct redis_client *client = context;
-    const redisReply *entries = redis_at(redis_at(reply, 0), 1);
-    size_t count = redis_count(entries);
-    struct error err;
-
-    if (!redis_check(reply, &err)) {
-        redis_drop(client->reader, &err);
-        return;
-    }
-
-    size_t bytes = pass_on(client, entries);
-
-    if (client->closing)
-        return;
-    if (count > 0)
-        client->read_count = MIN(1 + READ_BYTES / (1 + bytes / count), MOST_AT_ONCE);
-    client->untrimmed_bytes += bytes;
-    if (client->untrimmed_bytes >= READ_BYTES || (client->untrimmed_bytes > 0 && count == 0))
-        trim_replies(client);
-    read_replies(client);
+    if (result.size > 0 && is_final(fields))
+        client->client.events->reply(client->client.context, redis_field(fields, SLICE("job_id")), result);
 }
 
 static void announce_ready(struct redis_client *client)
 {
     if (client->ready || client->failed || client->closing)
         return;
-    if (redis_is_up(client->reader) && redis_is_up(client->writer)) {
+    if (redis_is_up(client->replies.redis) && redis_is_up(client->writer)) {
         client->ready = true;
         client->client.events->ready(client->client.context);
     }
@@ -266,7 +189,7 @@ static void announce_ready(struct redis_client *client)
 
 static void on_reader_up(void *context)
 {
-    read_replies(context);
+    follower_resume(&((struct redis_client *)context)->replies);
     announce_ready(context);
 }
 
@@ -314,7 +237,7 @@ static void on_recovered(void *context)
 {
     struct redis_client *client = context;
 
-    if (!client->closing && !redis_is_troubled(client->reader) && !redis_is_troubled(client->writer))
+    if (!client->closing && !redis_is_troubled(client->replies.redis) && !redis_is_troubled(client->writer))
         timer_stop(client->deadline);
 }
 
@@ -330,7 +253,7 @@ static void destroy(struct redis_client *client)
 {
     struct client base = client->client;
 
-    redis_close(client->reader);
+    redis_close(client->replies.redis);
     redis_close(client->writer);
     timer_free(client->deadline);
     free_requests(client->unsent);
@@ -376,8 +299,8 @@ static void close_client(struct client *base)
     if (client->closing)
         return;
     client->closing = true;
-    redis_close(client->reader);
-    client->reader = NULL;
+    redis_close(client->replies.redis);
+    client->replies.redis = NULL;
     timer_start(client->deadline, redis_is_up(client->writer) ? CLOSE_PATIENCE_MS : 0);
     remove_reply_stream(client);
 }
@@ -399,9 +322,9 @@ struct client *redis_client_open(struct net *net, const struct queue_config *con
     client->config = config;
     client->reply_stream = random_name(config->replies, ':');
     client->receipt = mem_format("%s:receipt", client->reply_stream);
-    client->read_count = 1;
+    client->replies = (struct follower){.stream = client->reply_stream, .entry = on_entry};
     client->deadline = timer_new(net_loop(net), on_deadline, client);
-    client->reader = redis_open(net, &options, &reader_events, client);
+    client->replies.redis = redis_open(net, &options, &reader_events, client);
     options.scripts = &add_script;
     options.script_count = 1;
     client->writer = redis_open(net, &options, &writer_events, client);

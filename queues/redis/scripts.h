@@ -1,4 +1,4 @@
-/* The Lua files of this folder, each behind prelude.lua. */
+/* The Lua files of this folder. Each of the queue's is behind prelude.lua. */
 #pragma once
 
 enum script {
@@ -11,3 +11,11 @@ enum script {
 };
 
 extern const char *const redis_queue_scripts[SCRIPT_COUNT];
+
+enum store_script {
+    STORE_SCRIPT_SWAP,
+    STORE_SCRIPT_SEND,
+    STORE_SCRIPT_COUNT
+};
+
+extern const char *const redis_store_scripts[STORE_SCRIPT_COUNT];

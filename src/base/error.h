@@ -17,6 +17,8 @@ enum error_kind {
     ERROR_TOO_LARGE,
     ERROR_EXPIRED,
     ERROR_CANCELLED,
+    ERROR_SESSION_CONFLICT,
+    ERROR_SESSION_LOST,
 
     /* The tool's */
     ERROR_EXIT,

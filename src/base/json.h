@@ -72,6 +72,10 @@ bool json_pick(struct slice object, const struct json_field *fields, size_t coun
 
 bool json_is_true(struct slice value);
 double json_number(struct slice number);
+
+/* A number rounded down into 0 to 2^53, in which every integer is exact. Anything else gives 0. */
+int64_t json_count(struct slice value);
+
 bool json_string_is(struct slice value, const char *text);
 
 /* Appends the bytes that a string stands for. */

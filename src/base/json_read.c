@@ -199,6 +199,13 @@ double json_number(struct slice number)
     return strtod(buf_text(&text), NULL);
 }
 
+int64_t json_count(struct slice value)
+{
+    double number = json_type(value) == JSON_NUMBER ? json_number(value) : 0;
+
+    return number > 0 ? (int64_t)MIN(number, 0x1p53) : 0;
+}
+
 /* `escape` starts with \uXXXX. */
 static uint32_t code_unit(struct slice escape)
 {

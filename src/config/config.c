@@ -19,7 +19,8 @@ static const struct setting config_table[] = {
     {FIELD(seconds, drain_seconds), .fallback = "30", .highest = MAX_SECONDS},
     {FIELD(bytes, max_envelope_bytes), .fallback = "\"16m\"", .lowest = 64, .highest = MAX_MESSAGE_BYTES},
     {FIELD(bytes, max_result_bytes), .fallback = "\"16m\"", .lowest = 64, .highest = MAX_MESSAGE_BYTES},
-    {"store_url", .unsupported = true},
+    {.name = "store_url"},
+    {SETTING(struct config, "store_prefix", text, store.prefix), .fallback = "\"toolq:\""},
     {0},
 };
 
@@ -31,6 +32,7 @@ static bool read_config(struct config *config, const struct node *root, struct e
         return node_fail(stray_rules, err, "belongs inside `policy`");
     if (!settings_read(config_table, root, config, err) ||
         !queue_configs_read(config, node_member(root, "queues"), err) ||
+        !store_config_read(config, node_member(root, "store_url"), err) ||
         !http_config_read(config, node_member(root, "http"), err))
         return false;
     config->policy = policy_read(node_member(root, "policy"), config->max_containers, err);
@@ -89,6 +91,7 @@ bool config_send_to(struct config *config, const char *url, struct error *err)
     if (!token || !*token)
         token = config->http ? config->http->server.token : NULL;
     free_queues(config);
+    config->store.redis = NULL;
     config->queues = mem_alloc(sizeof(*config->queues));
     config->queue_count = 1;
     return queue_config_of_http(config->queues, url, token, err);
@@ -120,6 +123,7 @@ void config_describe(const struct config *config, struct buf *out)
         queue_config_describe(&config->queues[i], out);
     }
     buf_append_byte(out, ']');
+    json_put_text(out, "store_url", config->store.name);
     json_key(out, "http");
     http_config_describe(config->http, out);
     webhook_config_describe(&config->webhooks, out);
@@ -133,6 +137,7 @@ void config_free(struct config *config)
     if (!config)
         return;
     free_queues(config);
+    store_config_release(&config->store);
     http_config_free(config->http);
     policy_unref(config->policy);
     webhook_config_release(&config->webhooks);

@@ -49,10 +49,19 @@ struct http_config {
 
 bool config_is_topic_name(struct slice name);
 
+struct store_config {
+    const struct redis_address *redis; /* `own_address` or a queue's; NULL if the workers share nothing */
+    struct redis_address own_address;
+    char *name; /* as for a queue */
+    char *prefix;
+    double life_seconds; /* how long a silent worker counts as alive */
+};
+
 struct config {
     struct queue_config *queues;
     size_t queue_count;
     struct http_config *http; /* NULL if there is no listener */
+    struct store_config store;
     struct policy *policy;
     struct webhook_config webhooks;
     int64_t concurrency;

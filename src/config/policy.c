@@ -8,10 +8,6 @@
 
 #define DEFAULT_RULES "{\"" BUILTIN_TOOLKIT "\": \"docker\"}"
 
-enum {
-    ATTEMPTS_WHEN_CONTAINED = 3
-};
-
 static const struct setting policy_table[] = {
     {.name = "rules"}, {.name = "defaults"}, {.name = "aliases"}, {.name = "executors"}, {0}};
 
@@ -80,8 +76,16 @@ static bool read_entry(struct entry *entry, const struct node *node, const struc
     rule->spec = spec_read(name, node_member(object, "options"), inherited, err);
     if (!rule->spec)
         return false;
+
+    struct inheritance in_session = *inherited;
+
+    in_session.for_session = true;
+    rule->session_spec = spec_read(name, node_member(object, "options"), &in_session, err);
+    if (!rule->session_spec)
+        return false;
+    rule->session_attempts = MAX(rule->max_attempts, 1);
     if (rule->max_attempts == 0)
-        rule->max_attempts = spec_reaches_outside(rule->spec) ? 1 : ATTEMPTS_WHEN_CONTAINED;
+        rule->max_attempts = spec_reaches_outside(rule->spec) ? 1 : ATTEMPTS_WHEN_HARMLESS;
     entry->guard = choose_guard(object, rule->spec);
     return true;
 }
@@ -202,7 +206,8 @@ static bool read_policy(struct policy *policy, const struct node *node, int64_t 
         if (member->type != JSON_NULL && !node_expect(member, JSON_OBJECT, err))
             return false;
 
-    const struct inheritance inherited = {node_member(node, "defaults"), max_containers};
+    const struct inheritance inherited = {.defaults = node_member(node, "defaults"),
+                                          .max_containers = max_containers};
     const struct node *executors = node_member(node, "executors");
     const struct node *rules = node_member(node, "rules");
     AUTO_NODE struct node *default_rules = node_parse(SLICE(DEFAULT_RULES), err);
@@ -287,6 +292,7 @@ void policy_unref(struct policy *policy)
 
         settings_release(rule_table, rule);
         spec_unref(rule->spec);
+        spec_unref(rule->session_spec);
         free(rule->key);
     }
     free_aliases(policy->aliases);

@@ -8,14 +8,20 @@
 
 struct policy;
 
+enum {
+    ATTEMPTS_WHEN_HARMLESS = 3 /* the default `max_attempts` of a call that may safely run again */
+};
+
 /* A rule, or an entry of `policy.executors`. */
 struct rule {
     char *key;
     size_t index; /* for policy_rule() */
     struct spec *spec;
-    double timeout_seconds; /* the default and the cap; 0 for none */
+    struct spec *session_spec; /* the same options, for a session that this rule opens */
+    double timeout_seconds;    /* the default and the cap; 0 for none */
     int64_t max_attempts;
-    int64_t concurrency; /* 0 for no limit of its own */
+    int64_t session_attempts; /* the same, for a call in a session */
+    int64_t concurrency;      /* 0 for no limit of its own */
     struct strlist imports;
     struct strlist allow_executors;
     char *webhook;    /* its `webhook_callback_url`, or NULL */

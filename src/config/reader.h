@@ -12,6 +12,7 @@
 struct inheritance {
     const struct node *defaults; /* `policy.defaults`, or NULL */
     int64_t max_containers;
+    bool for_session; /* read the options as a session takes them */
 };
 
 /* `node` may be NULL. */
@@ -49,6 +50,10 @@ bool webhook_config_read(struct webhook_config *webhooks, const struct node *nod
 bool webhook_config_check_rules(const struct config *config, struct error *err);
 void webhook_config_describe(const struct webhook_config *webhooks, struct buf *out);
 void webhook_config_release(struct webhook_config *webhooks);
+
+/* For a config whose queues have been read. `url` may be NULL. Call store_config_release() either way. */
+bool store_config_read(struct config *config, const struct node *url, struct error *err);
+void store_config_release(struct store_config *store);
 
 /* Checks a queue whose settings have been read, and whose `url` begins with KAFKA_SCHEME, and names it. */
 #define KAFKA_SCHEME "kafka://"

@@ -59,9 +59,9 @@ static const struct setting option_table[] = {
      .highest = 1024},
     {OPTION("max_output_bytes", bytes, max_output_bytes), .fallback = "\"1m\"", .lowest = 1,
      .highest = MAX_MESSAGE_BYTES},
-    {"workdir", .unsupported = true},
+    {CONTAINER("workdir", text, workdir)},
     {"container_id", .unsupported = true},
-    {"session_ttl_seconds", .unsupported = true},
+    {OPTION("session_ttl_seconds", seconds, session_ttl_seconds), .fallback = "3600", .highest = MAX_SECONDS},
     {0},
 };
 
@@ -266,6 +266,14 @@ static void put_shell_before_command(struct spec *spec)
     spec->worker_command = argv;
 }
 
+static void settle_session(struct spec *spec)
+{
+    spec->for_session = true;
+    spec->mode = MODE_WARM;
+    if (!spec->workdir)
+        spec->workdir = mem_strdup("/workspace");
+}
+
 static bool read_options(struct spec *spec, const struct node *options, const struct inheritance *inherited,
                          struct error *err)
 {
@@ -279,6 +287,8 @@ static bool read_options(struct spec *spec, const struct node *options, const st
 
     if (command && command->type == JSON_STRING)
         put_shell_before_command(spec);
+    if (inherited->for_session)
+        settle_session(spec);
     return (spec->executor != EXECUTOR_LOCAL || settle_local(spec, options, err)) &&
            settle_image(spec, options, inherited, err) &&
            (spec->mode != MODE_CLEAN || settle_clean(spec, options, inherited, err)) &&
@@ -308,7 +318,7 @@ struct spec *spec_read(const struct node *name, const struct node *options,
         spec_unref(spec);
         return NULL;
     }
-    buf_append_byte(&description, '{');
+    buf_append_text(&description, spec->for_session ? "session {" : "{");
     spec_write(spec, SECRETS_SHOWN, &description);
     digest_text(spec->digest, buf_slice(&description));
     return spec;

@@ -42,6 +42,9 @@ struct spec {
 
     /* For every sandbox. `local` is always MODE_WARM, with no spares. */
     enum mode mode;
+    bool for_session; /* then the mode is MODE_WARM, and there is a `workdir` */
+    char *workdir;    /* where calls run; NULL for an empty directory of the call's own */
+    double session_ttl_seconds;
     struct strlist env;            /* NAME=value */
     struct strlist shell;          /* the words before a command string */
     struct strlist worker_command; /* argv; empty for none */

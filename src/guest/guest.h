@@ -9,7 +9,8 @@
 #include "guest/traits.h"
 
 struct guest {
-    char *work; /* absolute; with --temporary, the private directory */
+    char *work;    /* absolute; with --temporary, the private directory */
+    char *workdir; /* where every call runs; NULL if each has a directory of its own */
     unsigned slots;
     bool temporary;
     bool clean;

@@ -293,7 +293,7 @@ static bool tidy(struct keeper *keeper, struct error *err)
         return true;
     if (!traits_verify(0, &guest->traits, err))
         return false;
-    if (!fs_remove(keeper->request.path))
+    if (!keeper->request.is_lasting && !fs_remove(keeper->request.path))
         return error_from_errno(err, "cannot remove the call's directory");
     if (keeper->wiper && !wiper_wipe(keeper->wiper, err))
         return false;
@@ -462,7 +462,7 @@ void keeper_run(const struct guest *guest, unsigned slot, struct link *link, int
     };
     struct frame frame;
 
-    request_init(&keeper.request, path);
+    request_init(&keeper.request, guest->workdir ?: path, guest->workdir);
     python_init(&keeper.python, server, slot);
     keeper.call.tree = own_tree(&keeper);
     for (flush_or_hold(&keeper); !link->closed; flush_or_hold(&keeper)) {

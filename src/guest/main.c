@@ -21,19 +21,18 @@ enum {
 static bool parse_options(struct guest *guest, int argc, char **argv, struct error *err)
 {
     static const struct option options[] = {
-        {"work", required_argument, NULL, 'w'},
-        {"slots", required_argument, NULL, 's'},
-        {"temporary", no_argument, NULL, 't'},
-        {"clean", no_argument, NULL, 'c'},
-        {"wipe", required_argument, NULL, 'W'},
-        {"keep", required_argument, NULL, 'K'},
-        {0},
+        {"work", required_argument, NULL, 'w'},  {"workdir", required_argument, NULL, 'd'},
+        {"slots", required_argument, NULL, 's'}, {"temporary", no_argument, NULL, 't'},
+        {"clean", no_argument, NULL, 'c'},       {"wipe", required_argument, NULL, 'W'},
+        {"keep", required_argument, NULL, 'K'},  {0},
     };
     int option;
 
     while ((option = getopt_long(argc, argv, "", options, NULL)) != -1 && option != '?') {
         if (option == 'w')
             guest->work = optarg;
+        else if (option == 'd')
+            guest->workdir = optarg;
         else if (option == 's')
             guest->slots = (unsigned)MIN(strtoul(optarg, NULL, 10), MAX_SLOTS);
         else if (option == 't')
@@ -45,7 +44,7 @@ static bool parse_options(struct guest *guest, int argc, char **argv, struct err
     }
     if (option == '?' || optind < argc || !guest->work || guest->slots == 0)
         return error_set(err, ERROR_INVALID,
-                         "usage: toolq-guest --work DIR [--slots N] [--temporary] "
+                         "usage: toolq-guest --work DIR [--workdir DIR] [--slots N] [--temporary] "
                          "[--clean [--wipe DIR]... [--keep DIR]...]");
     if (guest->clean && (guest->slots > 1 || !guest->is_init))
         return error_set(err, ERROR_INVALID, "`clean` mode needs one slot, and the guest to be PID 1");
@@ -104,6 +103,10 @@ static bool prepare_work(struct guest *guest, struct error *err)
     if (!path || access(path, W_OK | X_OK) < 0)
         return error_from_errno(err, "cannot write in %s", given);
     guest->work = path;
+    if (guest->workdir && guest->temporary) {
+        guest->workdir = mem_format("%s/workspace", path);
+        mkdir(guest->workdir, 0755);
+    }
     return true;
 }
 

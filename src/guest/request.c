@@ -22,9 +22,10 @@ static void append_word(struct buf *words, const char *word)
     buf_append(words, (struct slice){word, strlen(word) + 1});
 }
 
-void request_init(struct request *request, const char *path)
+void request_init(struct request *request, const char *path, bool is_lasting)
 {
-    *request = (struct request){.path = path, .directory = -1, .file = -1, .input = -1};
+    *request =
+        (struct request){.path = path, .is_lasting = is_lasting, .directory = -1, .file = -1, .input = -1};
     request_reset(request);
 }
 
@@ -54,7 +55,8 @@ static bool make_directory(struct request *request, struct error *err)
 
     if (request->directory >= 0)
         return true;
-    if (mkdir(path, 0755) == 0 || (errno == EEXIST && fs_remove(path) && mkdir(path, 0755) == 0))
+    if (request->is_lasting || mkdir(path, 0755) == 0 ||
+        (errno == EEXIST && fs_remove(path) && mkdir(path, 0755) == 0))
         request->directory = fs_open_directory(AT_FDCWD, path);
     return request->directory >= 0 || error_from_errno(err, "cannot make the call's directory %s", path);
 }

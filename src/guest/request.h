@@ -7,6 +7,7 @@
 
 struct request {
     const char *path; /* of the call's directory */
+    bool is_lasting;  /* that is the guest's `workdir` */
     int directory;    /* -1 until the call needs it */
 
     /* Each word ends with NUL. */
@@ -21,7 +22,7 @@ struct request {
 };
 
 /* `path` must outlive the request. */
-void request_init(struct request *request, const char *path);
+void request_init(struct request *request, const char *path, bool is_lasting);
 
 /* Takes an ARG, ENV, CWD, STDIN, GLOB, FILE or FILE_DATA frame. */
 bool request_add(struct request *request, struct frame *frame, struct error *err);

@@ -46,7 +46,7 @@ bool server_init(struct server *server, const struct guest *guest, struct error 
                               .door_inside = door[1],
                               .control = -1,
                               .output = -1};
-    request_init(&server->setup, NULL);
+    request_init(&server->setup, NULL, false);
     return true;
 }
 

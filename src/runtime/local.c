@@ -182,8 +182,15 @@ static int spawn_guest(struct local_container *container, const struct spec *spe
 {
     char *temporary = getenv("TMPDIR");
     AUTO_FREE char *slots = mem_format("%lld", (long long)spec->calls_per_container);
-    char *argv[] = {"toolq-guest", "--temporary", "--work", temporary && *temporary ? temporary : "/tmp",
-                    "--slots",     slots,         NULL};
+    char *argv[] = {"toolq-guest",
+                    "--temporary",
+                    "--work",
+                    temporary && *temporary ? temporary : "/tmp",
+                    "--slots",
+                    slots,
+                    spec->workdir ? "--workdir" : NULL,
+                    spec->workdir,
+                    NULL};
     char *envp[] = {"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG=C.UTF-8",
                     NULL};
     uv_stdio_container_t stdio[] = {

@@ -124,6 +124,13 @@ static void spoil(struct channel *channel)
     channel->events->spoiled(channel->context);
 }
 
+/* For a guest that still works, but that others had better not meet. A session has no others. */
+static void spoil_for_others(struct channel *channel)
+{
+    if (!channel->spec->for_session)
+        spoil(channel);
+}
+
 static void set_asleep(struct slot *slot, bool asleep)
 {
     if (slot->asleep == asleep)
@@ -154,7 +161,7 @@ static void on_deadline(void *context)
 
         /* Nothing wipes a warm sandbox, and what the call leaves there may be half written. */
         if (slot->channel->spec->mode == MODE_WARM)
-            spoil(slot->channel);
+            spoil_for_others(slot->channel);
         return;
     }
     log_warning("container %.12s does not answer, and takes no more calls", slot->channel->container->id);
@@ -274,7 +281,7 @@ static bool receive_while_running(struct slot *slot, struct frame frame, struct 
         /* A program that ended by itself while CANCEL was on its way was in time. */
         slot->timed_out &= (call->outcome.exit.flags & (EXIT_CANCELLED | EXIT_UNKNOWN)) != 0;
         if (outcome_blames_sandbox(&call->outcome))
-            spoil(slot->channel);
+            spoil_for_others(slot->channel);
     }
     enter(slot, SLOT_TIDYING, TIDY_PATIENCE_MS);
     end_call(slot, NULL);
@@ -287,7 +294,7 @@ static bool receive_while_tidying(struct slot *slot, struct frame frame, struct 
         return true;
     if (frame.type != FRAME_READY && frame.type != FRAME_RETIRE)
         return out_of_turn(frame, err);
-    if (frame.type == FRAME_RETIRE) {
+    if (frame.type == FRAME_RETIRE && !slot->channel->spec->for_session) {
         log_info("container %.12s is retired: %.*s", slot->channel->container->id,
                  SLICE_BRIEF(frame.payload));
         spoil(slot->channel);

@@ -9,37 +9,33 @@ enum {
     STALL_US = 1000 * US_PER_MS,
 };
 
-static struct group *group_for(struct pool *pool, const struct rule *rule, struct error *err)
+struct group *pool_find_group(struct pool *pool, struct spec *spec, const char *rule, struct error *err)
 {
     struct group *group;
 
-    HASH_FIND_STR(pool->groups, rule->spec->digest, group);
+    HASH_FIND_STR(pool->groups, spec->digest, group);
     if (group)
         return group;
 
-    struct runtime *runtime = engines_get(&pool->engines, rule->spec, err);
+    struct runtime *runtime = engines_get(&pool->engines, spec, err);
 
-    if (!runtime)
+    if (!runtime) {
+        err->kind = ERROR_SANDBOX;
         return NULL;
+    }
     group = mem_alloc(sizeof(*group));
     group->pool = pool;
-    group->spec = spec_ref(rule->spec);
-    group->rule = mem_strdup(rule->key);
+    group->spec = spec_ref(spec);
+    group->rule = mem_strdup(rule);
     group->runtime = runtime;
     HASH_ADD_KEYPTR(hh, pool->groups, group->spec->digest, strlen(group->spec->digest), group);
     return group;
 }
 
-/* A warm sandbox is for one user of one tenant. A clean one is wiped, so a tenant's users take turns in it.
- * An ephemeral one is never shared, so its callers can all stand in one line. */
-static struct party *party_for(struct group *group, const char *tenant, const char *user)
+struct party *party_find(struct group *group, struct slice key)
 {
-    AUTO_BUF struct buf key = {0};
     struct party *party;
 
-    buf_append_text(&key, group->spec->mode == MODE_EPHEMERAL ? NULL : tenant);
-    buf_append_byte(&key, '\0');
-    buf_append_text(&key, group->spec->mode == MODE_WARM ? user : NULL);
     HASH_FIND(hh, group->parties, key.data, key.size, party);
     if (party)
         return party;
@@ -50,9 +46,21 @@ static struct party *party_for(struct group *group, const char *tenant, const ch
     return party;
 }
 
+/* A warm sandbox is for one user of one tenant. A clean one is wiped, so a tenant's users take turns in it.
+ * An ephemeral one is never shared, so its callers can all stand in one line. */
+static struct party *party_for(struct group *group, const char *tenant, const char *user)
+{
+    AUTO_BUF struct buf key = {0};
+
+    buf_append_text(&key, group->spec->mode == MODE_EPHEMERAL ? NULL : tenant);
+    buf_append_byte(&key, '\0');
+    buf_append_text(&key, group->spec->mode == MODE_WARM ? user : NULL);
+    return party_find(group, buf_slice(&key));
+}
+
 void party_release_if_unused(struct party *party)
 {
-    if (party->waiting > 0 || party->owned > 0)
+    if (party->waiting > 0 || party->owned > 0 || party->workspace)
         return;
     HASH_DEL(party->group->parties, party);
     free(party);
@@ -68,6 +76,8 @@ size_t party_shortfall(const struct party *party, int64_t now_us)
     };
     struct demand demand = {party->serving, party->asleep, party->waiting, now_us - party->moved_at_us};
 
+    if (party->workspace)
+        return party->workspace->is_used ? 0 : 1;
     return spec->mode == MODE_EPHEMERAL ? party->waiting : sizing_shortfall(&capacity, &demand);
 }
 
@@ -78,6 +88,29 @@ static struct call *leave_line(struct party *party, struct ticket *ticket)
     if (--party->waiting == 0)
         DL_DELETE(party->group->pool->line, party);
     return ticket->call;
+}
+
+void party_enter_line(struct party *party, struct ticket *ticket, struct call *call)
+{
+    struct pool *pool = party->group->pool;
+
+    *ticket = (struct ticket){.call = call, .party = party, .issued_at_us = clock_now_us()};
+    party->group->active_at_us = ticket->issued_at_us;
+    DL_APPEND(party->tickets, ticket);
+    if (party->waiting++ == 0) {
+        party->moved_at_us = ticket->issued_at_us;
+        DL_APPEND(pool->line, party);
+    }
+    pool_changed(pool);
+}
+
+void party_end_line(struct party *party, const struct error *reason)
+{
+    while (party->tickets) {
+        struct call *call = leave_line(party, party->tickets);
+
+        call->events->ended(call, reason);
+    }
 }
 
 static void refuse_party(struct party *party, const struct error *err)
@@ -116,6 +149,16 @@ static void serve(struct party *party, int64_t now_us)
         struct error err = runtime->outage;
 
         err.kind = ERROR_SANDBOX;
+        refuse_party(party, &err);
+        return;
+    }
+
+    if (!party->workspace && party->serving == 0 && pool->workspaces >= pool->settings.max_containers) {
+        struct error err;
+
+        error_set(&err, ERROR_NO_CAPACITY,
+                  "sessions hold every container of worker %s: try again later, or raise `max_containers`",
+                  pool->settings.worker);
         refuse_party(party, &err);
         return;
     }
@@ -236,7 +279,7 @@ struct pool *pool_new(struct net *net, const struct pool_settings *settings)
 
 bool pool_prepare(struct pool *pool, const struct rule *rule, struct error *err)
 {
-    struct group *group = group_for(pool, rule, err);
+    struct group *group = pool_find_group(pool, rule->spec, rule->key, err);
 
     if (!group)
         return false;
@@ -252,22 +295,11 @@ bool pool_prepare(struct pool *pool, const struct rule *rule, struct error *err)
 bool pool_request(struct pool *pool, struct ticket *ticket, struct call *call, const struct rule *rule,
                   const char *tenant, const char *user, struct error *err)
 {
-    struct group *group = group_for(pool, rule, err);
+    struct group *group = pool_find_group(pool, rule->spec, rule->key, err);
 
-    if (!group)
-        return false;
-
-    struct party *party = party_for(group, tenant, user);
-
-    *ticket = (struct ticket){.call = call, .party = party, .issued_at_us = clock_now_us()};
-    group->active_at_us = ticket->issued_at_us;
-    DL_APPEND(party->tickets, ticket);
-    if (party->waiting++ == 0) {
-        party->moved_at_us = ticket->issued_at_us;
-        DL_APPEND(pool->line, party);
-    }
-    pool_changed(pool);
-    return true;
+    if (group)
+        party_enter_line(party_for(group, tenant, user), ticket, call);
+    return group;
 }
 
 void pool_withdraw(struct ticket *ticket)
@@ -310,10 +342,10 @@ void pool_close(struct pool *pool, const struct error *reason)
         if (sandbox->state != SANDBOX_DYING)
             sandbox_destroy(sandbox, reason);
     while (pool->line) {
-        struct call *call = pool->line->tickets->call;
+        struct party *party = pool->line;
 
-        pool_withdraw(pool->line->tickets);
-        call->events->ended(call, reason);
+        party_end_line(party, reason);
+        party_release_if_unused(party);
     }
     pool_changed(pool);
 }

@@ -48,5 +48,6 @@ bool pool_is_stalled(const struct ticket *ticket, int64_t now_us);
 
 size_t pool_count_engines(const struct pool *pool, enum runtime_state state);
 
-/* Destroys every sandbox. Calls end, whether in line or placed, with `reason` as their loss. */
+/* Every workspace must have been closed. Destroys every sandbox. Calls end, whether in line or placed, with
+ * `reason` as their loss. */
 void pool_close(struct pool *pool, const struct error *reason);

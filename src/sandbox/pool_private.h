@@ -1,11 +1,12 @@
-/* What the pool's files share: pool.c places calls, sandbox.c follows one container's life, and supply.c
- * decides which containers to start and which to let go. */
+/* What the pool's files share: pool.c places calls, sandbox.c follows one container's life, supply.c
+ * decides which containers to start and which to let go, and workspace.c keeps one for a session. */
 #pragma once
 
 #include "sandbox/channel.h"
 #include "sandbox/engines.h"
 #include "sandbox/pool.h"
 #include "sandbox/sizing.h"
+#include "sandbox/workspace.h"
 
 #include <uthash.h>
 #include <utlist.h>
@@ -38,9 +39,18 @@ struct sandbox {
     struct sandbox *all_prev, *all_next; /* among the pool's */
 };
 
-/* The callers who may share sandboxes. It exists while it has a sandbox or a call in line. */
+struct workspace {
+    struct party *party;
+    struct sandbox *sandbox; /* NULL until it has one, and once that is lost */
+    bool is_used;
+    workspace_lost *lost;
+    void *context;
+};
+
+/* The callers who may share sandboxes. It exists while it has a sandbox, a call in line or a workspace. */
 struct party {
     struct group *group;
+    struct workspace *workspace; /* NULL unless the party is a session */
     struct ticket *tickets;
     size_t waiting;
     struct sandbox *sandboxes; /* those serving, oldest first */
@@ -63,6 +73,7 @@ struct group {
     struct sandbox *spares;
     size_t count[SANDBOX_STATE_COUNT];
     size_t total;
+    size_t workspaces;
     int64_t active_at_us;  /* when a call last came or went */
     int64_t started_at_us; /* when a container last began to start, or became ready */
 
@@ -87,6 +98,7 @@ struct pool {
     struct sandbox *sandboxes;
     size_t count[SANDBOX_STATE_COUNT];
     size_t total;
+    size_t workspaces;
     size_t prepared_spares;
     bool wants_room; /* a party has waited long at the pool's limit */
     bool closing;
@@ -97,6 +109,16 @@ struct pool {
 
 /* pool.c */
 void pool_changed(struct pool *pool);
+
+/* Each makes one if there is none. */
+struct group *pool_find_group(struct pool *pool, struct spec *spec, const char *rule, struct error *err);
+struct party *party_find(struct group *group, struct slice key);
+
+void party_enter_line(struct party *party, struct ticket *ticket, struct call *call);
+
+/* The calls in line end, with `reason` as their loss. */
+void party_end_line(struct party *party, const struct error *reason);
+
 size_t party_shortfall(const struct party *party, int64_t now_us);
 void party_release_if_unused(struct party *party);
 

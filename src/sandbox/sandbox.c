@@ -36,6 +36,10 @@ void sandbox_assign(struct sandbox *spare, struct party *party)
     spare->party = party;
     spare->assigned_at_us = clock_now_us();
     party->owned++;
+    if (party->workspace) {
+        party->workspace->sandbox = spare;
+        party->workspace->is_used = true;
+    }
     become(spare, party->group->spec->mode == MODE_EPHEMERAL ? SANDBOX_RETIRING : SANDBOX_SERVING);
 }
 
@@ -48,6 +52,7 @@ void sandbox_place(struct sandbox *sandbox, struct call *call)
 void sandbox_destroy(struct sandbox *sandbox, const struct error *reason)
 {
     struct party *party = sandbox->party;
+    struct workspace *workspace = party ? party->workspace : NULL;
 
     become(sandbox, SANDBOX_DYING);
     if (party) {
@@ -56,6 +61,10 @@ void sandbox_destroy(struct sandbox *sandbox, const struct error *reason)
         party_release_if_unused(party);
     }
     channel_close(sandbox->channel, reason);
+    if (workspace) {
+        workspace->sandbox = NULL;
+        workspace->lost(workspace->context, reason);
+    }
 }
 
 static void on_ready(void *context)
@@ -78,7 +87,7 @@ static bool gives_way(struct sandbox *sandbox, int64_t now_us)
     struct group *group = sandbox->group;
     bool *wanted = group->wants_room ? &group->wants_room : &group->pool->wants_room;
 
-    if (!*wanted || now_us - sandbox->assigned_at_us < FAIRNESS_US)
+    if (!*wanted || sandbox->party->workspace || now_us - sandbox->assigned_at_us < FAIRNESS_US)
         return false;
     *wanted = false;
     return true;

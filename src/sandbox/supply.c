@@ -51,6 +51,11 @@ static bool is_idle(const struct sandbox *sandbox)
     return (sandbox->state == SANDBOX_SPARE || sandbox->state == SANDBOX_SERVING) && sandbox->running == 0;
 }
 
+static bool is_workspace(const struct sandbox *sandbox)
+{
+    return sandbox->party && sandbox->party->workspace;
+}
+
 /* Spares go first, since they hold nothing of anyone's; then the one idle for longest. */
 static struct sandbox *choose_victim(struct pool *pool, const struct group *within, int64_t idle_before_us)
 {
@@ -58,7 +63,7 @@ static struct sandbox *choose_victim(struct pool *pool, const struct group *with
     struct sandbox *sandbox;
 
     DL_FOREACH2(pool->sandboxes, sandbox, all_next) {
-        if (!is_idle(sandbox) || (within && sandbox->group != within))
+        if (!is_idle(sandbox) || is_workspace(sandbox) || (within && sandbox->group != within))
             continue;
         if (sandbox->state == SANDBOX_SPARE)
             return sandbox;
@@ -100,6 +105,15 @@ static void supply_party(struct party *party, int64_t now_us)
         make_room(party, group->promised - group->count[SANDBOX_STARTING], now_us);
 }
 
+/* Only a session is told why. */
+static void let_go(struct sandbox *sandbox, const char *why)
+{
+    struct error reason;
+
+    error_set(&reason, ERROR_SANDBOX, "%s", why);
+    sandbox_destroy(sandbox, &reason);
+}
+
 void supply_balance(struct pool *pool, int64_t now_us)
 {
     struct sandbox *sandbox;
@@ -108,7 +122,7 @@ void supply_balance(struct pool *pool, int64_t now_us)
     if (pool->count[SANDBOX_RETIRING] > 0)
         DL_FOREACH2(pool->sandboxes, sandbox, all_next)
             if (sandbox->state == SANDBOX_RETIRING && sandbox->running == 0)
-                sandbox_destroy(sandbox, NULL);
+                let_go(sandbox, "its container stopped answering");
 
     pool->wants_room = false;
     DL_FOREACH(pool->line, party) {
@@ -161,6 +175,8 @@ static bool has_expired(const struct sandbox *sandbox, int64_t now_us)
 
     if (!is_idle(sandbox) || (sandbox->party && sandbox->party->waiting > 0))
         return false;
+    if (is_workspace(sandbox))
+        return now_us - sandbox->since_us >= (int64_t)(group->spec->session_ttl_seconds * US_PER_SECOND);
     return wanted ? !is_in_use(group, now_us) : now_us - sandbox->since_us >= idle_ttl_us(group);
 }
 
@@ -170,5 +186,5 @@ void supply_expire(struct pool *pool, int64_t now_us)
 
     DL_FOREACH2(pool->sandboxes, sandbox, all_next)
         if (has_expired(sandbox, now_us))
-            sandbox_destroy(sandbox, NULL);
+            let_go(sandbox, "it was idle for `session_ttl_seconds`");
 }

@@ -12,6 +12,7 @@ static const struct tool *choose(const struct envelope *envelope, const struct r
         [BUILTIN_PING] = &ping_tool,
         [BUILTIN_SHELL] = &shell_tool,
         [BUILTIN_PYTHON] = &python_tool,
+        [BUILTIN_SESSION_CLOSE] = NULL, /* the worker's own business */
     };
 
     if (route->builtin)
@@ -35,9 +36,8 @@ double tool_timeout(const struct envelope *envelope, const struct rule *rule)
 }
 
 const struct tool *tool_prepare(struct call *call, const struct envelope *envelope, const struct route *route,
-                                size_t max_result_bytes, struct error *err)
+                                const struct spec *spec, size_t max_result_bytes, struct error *err)
 {
-    const struct spec *spec = route->target->spec;
     const struct tool *tool = choose(envelope, route, err);
 
     if (!tool)

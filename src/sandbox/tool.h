@@ -28,9 +28,9 @@ extern const struct tool ping_tool, shell_tool, python_tool, import_tool, worker
 /* The seconds that one run may take. */
 double tool_timeout(const struct envelope *envelope, const struct rule *rule);
 
-/* Chooses the tool for a routed envelope, and fills in the call. */
+/* Chooses the tool for a routed envelope, and fills in the call. `spec` is one of the route's target. */
 const struct tool *tool_prepare(struct call *call, const struct envelope *envelope, const struct route *route,
-                                size_t max_result_bytes, struct error *err);
+                                const struct spec *spec, size_t max_result_bytes, struct error *err);
 
 /* Takes in a run that has ended. Returns false, with no answer yet, if the call is to be run once more. */
 bool tool_conclude(const struct tool *tool, struct call *call, const struct spec *spec, size_t max_bytes,

@@ -4,16 +4,30 @@
 
 #include <string.h>
 
-static const char *const names[] = {
-    [BUILTIN_PING] = "ping",
-    [BUILTIN_SHELL] = "shell",
-    [BUILTIN_PYTHON] = "python",
+static const struct builtin_traits traits[] = {
+    [BUILTIN_NONE] = {0},
+    [BUILTIN_PING] = {"ping", .is_repeatable = true},
+    [BUILTIN_SHELL] = {"shell"},
+    [BUILTIN_PYTHON] = {"python"},
+    [BUILTIN_READ_FILE] = {"read_file", BUILTIN_FOR_FILES, .is_repeatable = true},
+    [BUILTIN_WRITE_FILE] = {"write_file", BUILTIN_FOR_FILES},
+    [BUILTIN_EDIT_FILE] = {"edit_file", BUILTIN_FOR_FILES},
+    [BUILTIN_GREP] = {"grep", BUILTIN_FOR_FILES, .is_repeatable = true},
+    [BUILTIN_GLOB] = {"glob", BUILTIN_FOR_FILES, .is_repeatable = true},
+    [BUILTIN_PROCESS_OUTPUT] = {"process_output", BUILTIN_FOR_SESSION, .is_repeatable = true},
+    [BUILTIN_PROCESS_KILL] = {"process_kill", BUILTIN_FOR_SESSION, .is_repeatable = true},
+    [BUILTIN_SESSION_CLOSE] = {"session_close", BUILTIN_FOR_SESSION, .is_repeatable = true},
 };
 
 enum builtin builtin_named(const char *name)
 {
-    for (size_t i = BUILTIN_NONE + 1; name && i < ARRAY_SIZE(names); i++)
-        if (strcmp(names[i], name) == 0)
+    for (size_t i = BUILTIN_NONE + 1; name && i < ARRAY_SIZE(traits); i++)
+        if (strcmp(traits[i].name, name) == 0)
             return (enum builtin)i;
     return BUILTIN_NONE;
+}
+
+const struct builtin_traits *builtin_traits(enum builtin builtin)
+{
+    return &traits[builtin];
 }

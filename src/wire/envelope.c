@@ -112,8 +112,7 @@ static bool read_webhook(struct envelope *envelope, struct slice value, struct e
 /* To run a call without something that it asked for would be a wrong result. */
 static bool refuse_unsupported(const struct members *members, struct error *err)
 {
-    const char *field = members->session_id.size        ? "session_id"
-                        : json_is_true(members->stream) ? "stream"
+    const char *field = json_is_true(members->stream)   ? "stream"
                         : members->idempotency_key.size ? "idempotency_key"
                                                         : NULL;
 
@@ -137,6 +136,7 @@ static bool decode(struct envelope *envelope, const struct members *members, str
 
     return read_name(&envelope->method_name, members->method_name, "method_name", err) &&
            read_name(&envelope->executor, members->executor, "executor", err) &&
+           read_name(&envelope->session_id, members->session_id, "session_id", err) &&
            read_seconds(&envelope->timeout_seconds, members->timeout, "timeout_seconds", err) &&
            read_seconds(&envelope->cpu_seconds, members->cpu_seconds, "cpu_seconds", err) &&
            read_webhook(envelope, members->webhook, err) && read_expiry(envelope, members->expires_at, err) &&
@@ -161,7 +161,7 @@ static bool parse(struct envelope *envelope, struct slice text, struct error *er
         {"job_id", JSON_STRING | JSON_NUMBER, &members.job_id},
         {"reply_to", JSON_STRING, &members.reply_to},
         {"executor", JSON_STRING, &members.executor},
-        {"session_id", JSON_STRING, &members.session_id},
+        {"session_id", JSON_STRING | JSON_NUMBER, &members.session_id},
         {"stream", JSON_BOOL, &members.stream},
         {"expires_at", JSON_STRING, &members.expires_at},
         {"idempotency_key", JSON_STRING, &members.idempotency_key},
@@ -201,6 +201,7 @@ void envelope_free(struct envelope *envelope)
     free(envelope->reply_to);
     free(envelope->tenant);
     free(envelope->user);
+    free(envelope->session_id);
     free(envelope->webhook);
     free(envelope->traceparent);
     *envelope = (struct envelope){0};

@@ -22,6 +22,7 @@ struct envelope {
     char *reply_to;
     char *tenant;
     char *user;
+    char *session_id;
     char *webhook;
     char *traceparent;      /* in W3C form */
     double timeout_seconds; /* 0 when absent */

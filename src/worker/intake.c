@@ -22,7 +22,7 @@ static size_t less(size_t amount, size_t used)
 
 static size_t share_of(const struct source *source, size_t jobs, int64_t total_weight)
 {
-    return MAX(jobs * (size_t)source->queue->weight / (size_t)total_weight, 1);
+    return MAX(jobs * (size_t)source->queue->weight / (size_t)MAX(total_weight, 1), 1);
 }
 
 /* What a queue holds, or has a claim to because it is busy. */

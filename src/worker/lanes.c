@@ -189,10 +189,25 @@ void lanes_review(struct worker *worker, int64_t now_us)
         review(worker, lane, now_us);
 }
 
+static void hand_back_all(struct job *jobs)
+{
+    struct job *job;
+    struct job *next;
+
+    DL_FOREACH_SAFE(jobs, job, next)
+        if (!job_is_second_hand(job))
+            job_hand_back(job);
+}
+
 void lanes_hand_back(struct worker *worker)
 {
-    for (struct lane *lane; (lane = worker->active_lanes);)
-        job_hand_back(lane->ticketed ? lane->ticketed : lane->lined_up);
+    struct lane *lane;
+    struct lane *next;
+
+    DL_FOREACH_SAFE(worker->active_lanes, lane, next) {
+        hand_back_all(lane->ticketed);
+        hand_back_all(lane->lined_up);
+    }
 }
 
 void lanes_measure_aside(const struct worker *worker, size_t *jobs, size_t *bytes)

@@ -2,7 +2,9 @@
 #include "worker/worker_private.h"
 
 #include "base/clock.h"
+#include "base/json.h"
 #include "base/log.h"
+#include "worker/inbox.h"
 
 #include <limits.h>
 #include <unistd.h>
@@ -71,20 +73,30 @@ static void begin_closing(struct worker *worker)
     worker->state = WORKER_CLOSING;
     timer_stop(worker->drain_deadline);
     error_set(&reason, ERROR_WORKER_LOST, "its worker was stopped, and `drain_seconds` ran out");
+    errands_close(worker, &reason);
+    sessions_close(worker);
     forwarder_close(worker->forwarder, &reason);
     webhooks_close(worker->webhooks);
     callback_end_handovers(worker);
     pool_close(worker->pool, &reason);
 }
 
+/* Sessions can be reached during a drain only through other workers. */
+static bool is_busy(const struct worker *worker)
+{
+    for (enum job_state state = JOB_TAKEN + 1; state < JOB_STATE_COUNT; state++)
+        if (worker->count[state] > 0)
+            return true;
+    return webhooks_are_posting(worker->webhooks) || (worker->inbox && worker->session_count > 0);
+}
+
 static void drain(struct worker *worker)
 {
     lanes_hand_back(worker);
+    lanes_admit(worker);
     webhooks_drain(worker->webhooks);
     intake_update(worker, false);
-    if ((count_admitted(worker->count) + worker->count[JOB_DELIVERING] == 0 &&
-         !webhooks_are_posting(worker->webhooks)) ||
-        !timer_is_set(worker->drain_deadline))
+    if (!is_busy(worker) || !timer_is_set(worker->drain_deadline))
         begin_closing(worker);
 }
 
@@ -97,6 +109,11 @@ static void finish_if_closed(struct worker *worker)
         if (source->queue)
             return;
     if (worker->pool || !forwarder_is_closed(worker->forwarder))
+        return;
+    if (worker->store && !worker->store_is_closing)
+        worker->store->ops->close(worker->store);
+    worker->store_is_closing = true;
+    if (worker->store)
         return;
     forwarder_free(worker->forwarder);
     LL_FOREACH_SAFE(worker->sources, source, next)
@@ -140,6 +157,8 @@ static void on_tick(void *context)
     int64_t now_us = clock_now_us();
 
     forwarder_review(worker->forwarder, now_us);
+    errands_review(worker, now_us);
+    sessions_review(worker, now_us);
     lanes_review(worker, now_us);
     worker_changed(worker);
 }
@@ -200,6 +219,8 @@ static void on_queue_closed(void *context)
 {
     struct source *source = context;
 
+    if (source->queue == source->worker->inbox)
+        source->worker->inbox = NULL;
     source->queue = NULL;
     worker_changed(source->worker);
 }
@@ -217,6 +238,52 @@ void worker_add_queue(struct worker *worker, struct queue *queue)
     queue->context = source;
     LL_APPEND(worker->sources, source);
     worker_changed(worker);
+}
+
+static void on_message(void *context, const struct store_message *message)
+{
+    struct worker *worker = context;
+    struct slice head;
+    struct error err;
+
+    if (!json_parse(message->head, &head, &err) || head.size != message->head.size || !worker->inbox)
+        return;
+    inbox_receive(worker->inbox, message);
+    errands_receive(worker, message);
+}
+
+static void on_rejoined(void *context)
+{
+    sessions_restore(context);
+}
+
+static void on_store_closed(void *context)
+{
+    struct worker *worker = context;
+
+    worker->store = NULL;
+    worker_changed(worker);
+}
+
+/* Workers that share a Kafka and no Redis have no store: one in memory would give each its own idea of
+ * things. */
+static void open_store(struct worker *worker, struct net *net)
+{
+    static const struct store_events events = {on_message, on_rejoined, on_store_closed};
+    const struct config *config = worker->config;
+
+    if (worker->role == WORKER_SERVICE && config->store.redis)
+        worker->store = redis_store_open(net, &config->store, worker->name);
+    else if (worker->role == WORKER_EMBEDDED || config->queue_count == 0)
+        worker->store = memory_store_open(worker->loop);
+    else
+        return;
+    worker->store->events = &events;
+    worker->store->context = worker;
+    if (!worker->store->is_shared)
+        return;
+    worker->inbox = inbox_open(worker->loop, worker->store);
+    worker_add_queue(worker, worker->inbox);
 }
 
 struct worker *worker_new(struct net *net, const struct config *config, const char *name,
@@ -249,6 +316,7 @@ struct worker *worker_new(struct net *net, const struct config *config, const ch
     worker->drain_deadline = timer_new(worker->loop, on_change, worker);
     worker->tick = timer_new(worker->loop, on_tick, worker);
     timer_repeat(worker->tick, TICK_MS);
+    open_store(worker, net);
     return worker;
 }
 

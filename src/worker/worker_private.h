@@ -1,10 +1,13 @@
 /* What the worker's files share: worker.c starts and stops it, intake.c decides how much to take from each
- * queue, lanes.c which job goes next, job.c sees one job through, and callback.c one that has a webhook. */
+ * queue, lanes.c which job goes next, the job*.c files see one job through, and callback.c one with a
+ * webhook. */
 #pragma once
 
 #include "sandbox/pool.h"
 #include "sandbox/tool.h"
+#include "worker/errand.h"
 #include "worker/forward.h"
+#include "worker/session.h"
 #include "worker/webhook.h"
 #include "worker/worker.h"
 
@@ -12,10 +15,13 @@
 
 /*  taken -> LINED_UP <-> TICKETED -> BEGINNING -> RUNNING -> DELIVERING -> released
  *
+ * A job in a session is ASKING first, and then goes on as above or is AWAY at the session's owner.
  * A job whose sandbox dies is lined up again. It can go to DELIVERING from any state, with a refusal or to
  * be handed back, and it is released in any state if its lease is lost. */
 enum job_state {
     JOB_TAKEN,
+    JOB_ASKING,    /* waiting to hear who has its session */
+    JOB_AWAY,      /* on an errand */
     JOB_LINED_UP,  /* waiting for its turn, in its rule's lane */
     JOB_TICKETED,  /* waiting for a sandbox, in the pool */
     JOB_BEGINNING, /* holding a slot while the broker records the attempt */
@@ -47,6 +53,12 @@ struct job {
     int64_t enqueued_at_us;  /* on this machine's steady clock */
     int64_t queue_us;        /* from then until its last start */
     struct job *prev, *next; /* among the lane's jobs in the same state */
+
+    bool is_in_session;
+    struct session *session; /* while it is asking, or has entered */
+    bool has_entered;        /* the session is this worker's, and the job will run there */
+    struct errand errand;
+    struct job *session_prev, *session_next;
 };
 
 /* The jobs of one rule. */
@@ -101,6 +113,15 @@ struct worker {
     struct lane *sharing_lane; /* the last to hand back jobs that it could not get to */
     int64_t sharing_since_us;
 
+    struct store *store; /* NULL if the workers have none to share, and once closed */
+    struct queue *inbox; /* NULL unless the store is shared, and once closed */
+    bool store_is_closing;
+    struct session *sessions;
+    size_t session_count; /* of those that are this worker's */
+    int64_t claim_count;
+    struct errand *errands;
+    int64_t errand_count;
+
     struct deferred advance;
     struct timer *tick;
     struct timer *drain_deadline;
@@ -114,6 +135,29 @@ static inline size_t count_admitted(const size_t count[JOB_STATE_COUNT])
     return count[JOB_TICKETED] + count[JOB_BEGINNING] + count[JOB_RUNNING];
 }
 
+/* Of the sandbox that it runs in. */
+static inline const struct spec *job_spec(const struct job *job)
+{
+    return job->is_in_session ? job->route.target->session_spec : job->route.target->spec;
+}
+
+/* With this many jobs waiting for sandboxes, the time that counts is the CPU's, not any one job's. */
+static inline bool job_is_crowded(const struct job *job)
+{
+    return job->lane && job->lane->count[JOB_TICKETED] >= 8;
+}
+
+static inline bool job_is_with_broker(const struct job *job)
+{
+    return job->delivery->queue->ops->add;
+}
+
+/* Whether another worker took the job from its queue, and sent it here for its session. */
+static inline bool job_is_second_hand(const struct job *job)
+{
+    return job->delivery->queue == job->worker->inbox;
+}
+
 /* worker.c */
 void worker_changed(struct worker *worker);
 void worker_engines_changed(void *context); /* which is the worker */
@@ -125,6 +169,8 @@ void intake_update(struct worker *worker, bool open);
 void lanes_move(struct job *job, enum job_state state);
 void lanes_admit(struct worker *worker);
 void lanes_review(struct worker *worker, int64_t now_us);
+
+/* Keeps the jobs that are second hand, which no other worker could run. */
 void lanes_hand_back(struct worker *worker);
 
 /* Whether jobs that were handed back should be left to other workers for now. */
@@ -153,16 +199,47 @@ void callback_end_handovers(struct worker *worker);
 void job_take(struct source *source, struct delivery *delivery);
 void job_admit(struct job *job);
 void job_begun(struct job *job);
+void job_released(struct job *job);
+
+/* For a job whose session has been found. */
+void job_run_here(struct job *job);
+void job_run_elsewhere(struct job *job, const char *owner);
+
+/* Starts a job that is placed or on an errand, now or as soon as its queue has the attempt on record. */
+void job_record_attempt(struct job *job);
 
 /* Answers a job that has not started, if its time has passed. */
 bool job_expire(struct job *job);
 
+/* Takes the job out of whatever it waits for, and kills its call. Its state is the caller's to change. */
+void job_withdraw(struct job *job);
+
+/* job_request.c */
+
+/* Reads the envelope. Whatever is wrong with it, the job's id and the way back are settled first. */
+bool job_read_request(struct job *job, struct error *err);
+
+bool job_check_reply_to(const struct queue *queue, struct slice reply_to, struct error *err);
+int64_t job_max_attempts(const struct job *job);
+bool job_has_attempts_left(const struct job *job, const char *last_death, struct error *err);
+bool job_is_in_time(const struct job *job, struct error *err);
+
+/* Both of those. */
+bool job_may_run(const struct job *job, struct error *err);
+
+/* job_reply.c: each but job_write_pending() leaves the job DELIVERING. */
+void job_conclude(struct job *job, const struct answer *answer);
+void job_fail(struct job *job, const struct error *err);
+
+/* Answers with success. `payload` is JSON. */
+void job_answer(struct job *job, struct slice payload);
+
 /* Answers a forwarded job with the far pool's ToolResult, which is valid JSON. */
 void job_relay(struct job *job, struct slice result);
 
-bool job_check_reply_to(const struct queue *queue, struct slice reply_to, struct error *err);
-void job_fail(struct job *job, const struct error *err);
+/* Answers with a ToolResult as it is. */
+void job_deliver(struct job *job, struct slice result, bool is_output, bool dead);
+
 void job_write_pending(const struct job *job, struct buf *out);
 void job_answer_pending(struct job *job);
 void job_hand_back(struct job *job);
-void job_released(struct job *job);

@@ -23,7 +23,7 @@ REFUSALS = [
     ({"tool": "ping", "expires_at": "tomorrow"}, "bad_envelope", "RFC 3339"),
     ({"tool": "ping", "expires_at": "2020-01-01T00:00:00.5+02:00"}, "expired", "`expires_at`"),
     ({"tool": "ping", "permission_context": {"session": {"tenant_id": []}}}, "bad_envelope", "`tenant_id`"),
-    ({"tool": "ping", "session_id": "s"}, "bad_envelope", "does not support `session_id`"),
+    ({"tool": "ping", "session_id": []}, "bad_envelope", "`session_id` must be"),
     ({"tool": "ping", "arguments": {"a": "x" * 1_000_000}}, "too_large", "`max_envelope_bytes`"),
     ({"tool": "unheard_of"}, "no_rule", "`worker_command`"),
     ({"tool": "shell"}, "bad_envelope", "`command` is missing"),

@@ -71,6 +71,8 @@ static void put_process(struct buf *out, const struct spec *spec, const struct m
     strlist_add(&argv, UPLOAD_DIRECTORY "/" UPLOAD_GUEST);
     add_option(&argv, "--work", mounts->work);
     add_option(&argv, "--slots", slots);
+    if (spec->workdir)
+        add_option(&argv, "--workdir", spec->workdir);
     if (spec->mode == MODE_CLEAN)
         add_wiping(&argv, mounts);
     put_list(out, "Entrypoint", &argv);

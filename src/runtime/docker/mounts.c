@@ -111,6 +111,8 @@ void mounts_plan(struct mounts *mounts, const struct spec *spec, bool image_has_
 
         add_tmpfs(mounts, target, options_given_for(spec, target), memory / standard_mounts[i].divisor);
     }
+    if (spec->workdir)
+        add_tmpfs(mounts, spec->workdir, "", memory / 4);
     for (size_t i = 0; i < spec->tmpfs.count; i++) {
         AUTO_FREE char *target = target_of(spec->tmpfs.items[i]);
 
