@@ -33,6 +33,29 @@ bool utf8_is_valid(struct slice text)
     return true;
 }
 
+static bool continues_character(char byte)
+{
+    return (byte & 0xC0) == 0x80;
+}
+
+struct slice utf8_without_stub(struct slice text)
+{
+    for (size_t back = 1; back <= MIN(text.size, 3); back++) {
+        struct slice last = slice_after(text, text.size - back);
+
+        if (!continues_character(last.data[0]))
+            return utf8_measure(last) == -(int)back ? slice_head(text, text.size - back) : text;
+    }
+    return text;
+}
+
+struct slice utf8_without_remnant(struct slice text)
+{
+    for (int i = 0; i < 3 && text.size > 0 && continues_character(text.data[0]); i++)
+        text = slice_after(text, 1);
+    return text;
+}
+
 void utf8_append(struct buf *out, uint32_t code_point)
 {
     static const unsigned char lead_bits[] = {0x00, 0xC0, 0xE0, 0xF0};

@@ -10,6 +10,10 @@ int utf8_measure(struct slice text);
 
 bool utf8_is_valid(struct slice text);
 
+/* For text that was cut: leaves out a character that has lost its end, or one that has lost its start. */
+struct slice utf8_without_stub(struct slice text);
+struct slice utf8_without_remnant(struct slice text);
+
 /* Appends a code point. A surrogate gets the three bytes that its number would have. */
 void utf8_append(struct buf *out, uint32_t code_point);
 

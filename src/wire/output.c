@@ -12,26 +12,10 @@ static const struct {
     [OUTPUT_STDERR] = {"stderr", "stderr_base64"},
 };
 
-static bool continues_character(char byte)
-{
-    return (byte & 0xC0) == 0x80;
-}
-
 static struct slice join(struct slice head, struct slice tail, struct buf *joined)
 {
-    for (size_t back = 1; back <= MIN(head.size, 3); back++) {
-        struct slice last = slice_after(head, head.size - back);
-
-        if (continues_character(last.data[0]))
-            continue;
-        if (utf8_measure(last) == -(int)back)
-            head.size -= back;
-        break;
-    }
-    for (int i = 0; i < 3 && tail.size > 0 && continues_character(tail.data[0]); i++)
-        tail = slice_after(tail, 1);
-    buf_append(joined, head);
-    buf_append(joined, tail);
+    buf_append(joined, utf8_without_stub(head));
+    buf_append(joined, utf8_without_remnant(tail));
     return buf_slice(joined);
 }
 
