@@ -37,6 +37,8 @@ bool capture_open(struct capture *capture, uint32_t call, const struct frame_run
     capture->total = 0;
     capture->head_limit = run->max_output_bytes / 2;
     capture->tail_limit = run->max_output_bytes - capture->head_limit;
+    if (run->flags & RUN_BACKGROUND) /* the router takes it all, and keeps the latest */
+        capture->head_limit = UINT64_MAX;
     capture->live_limit = run->flags & RUN_STREAM ? FRAME_MAX_LIVE_BYTES : 0;
     capture->blocks = (struct sentinel){.found = finds_blocks ? send_block : NULL, .context = capture};
     *write_fd = ends[1];

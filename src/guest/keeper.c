@@ -100,6 +100,12 @@ static void note_start(struct call *call, bool started)
     call->state = started ? CALL_RUNNING : CALL_OVER;
 }
 
+static void say_started(struct keeper *keeper)
+{
+    frame_put(&keeper->link->output, FRAME_STARTED, keeper->call.id, SLICE(""));
+    link_flush(keeper->link);
+}
+
 static void advance_python(struct keeper *keeper)
 {
     struct call *call = &keeper->call;
@@ -110,10 +116,8 @@ static void advance_python(struct keeper *keeper)
 
     if (progress != PYTHON_WAITING) {
         note_start(call, progress != PYTHON_FAILED);
-        if (call->said_waiting && !call->said_started) {
-            frame_put(&keeper->link->output, FRAME_STARTED, call->id, SLICE(""));
-            link_flush(keeper->link);
-        }
+        if (call->said_waiting && !call->said_started)
+            say_started(keeper);
         call->said_started = call->said_waiting;
         return;
     }
@@ -148,6 +152,7 @@ static void launch(struct keeper *keeper)
         advance_python(keeper);
     } else {
         start_clocks(keeper);
+        command.must_run = call->run.flags & RUN_BACKGROUND;
         note_start(call, spawn(&command, &call->tree.main, err));
     }
 }
@@ -161,9 +166,12 @@ static void run(struct keeper *keeper, struct frame *frame)
         keeper->link->closed = true;
     else if (!call->faulted && keeper->request.args.size > 0)
         launch(keeper);
+    if (call->started && (call->run.flags & RUN_BACKGROUND))
+        say_started(keeper);
 }
 
-/* A call is over when its main process is, except that a cancelled one's other processes get their grace. */
+/* A call is over when its main process is, except that a cancelled one's other processes get their grace,
+ * and that one in the background lasts as long as any of its processes. */
 static void reap(struct keeper *keeper)
 {
     struct call *call = &keeper->call;
@@ -173,7 +181,9 @@ static void reap(struct keeper *keeper)
     if (call->state != CALL_RUNNING)
         return;
     if (!call->tree.root) {
-        if (call->tree.main == 0 && !(call->cancelled && tree_has_living(&call->tree)))
+        bool lingers = call->cancelled || (call->run.flags & RUN_BACKGROUND);
+
+        if (call->tree.main == 0 && !(lingers && tree_has_living(&call->tree)))
             call->state = CALL_OVER;
         return;
     }

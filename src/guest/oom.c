@@ -3,6 +3,7 @@
 #include "guest/cgroup.h"
 #include "guest/fs.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -33,6 +34,19 @@ void oom_expose(const struct oom *oom)
 void oom_shelter(const struct oom *oom)
 {
     set_score(oom, oom->usual_score);
+}
+
+pid_t oom_fork(const struct oom *oom)
+{
+    oom_expose(oom);
+
+    pid_t pid = fork();
+    int fork_error = errno;
+
+    if (pid != 0)
+        oom_shelter(oom);
+    errno = fork_error;
+    return pid;
 }
 
 uint64_t oom_kills(const struct oom *oom)

@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 struct oom {
     int score_fd;  /* the guest's oom_score_adj */
@@ -18,6 +19,9 @@ void oom_open(struct oom *oom, bool in_container);
  * as undumpable as its parent until it executes a program. */
 void oom_expose(const struct oom *oom);
 void oom_shelter(const struct oom *oom);
+
+/* fork(), for a child that is exposed. */
+pid_t oom_fork(const struct oom *oom);
 
 /* How many processes have been killed in this container. */
 uint64_t oom_kills(const struct oom *oom);

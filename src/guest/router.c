@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "guest/fs.h"
+#include "guest/inquiry.h"
 #include "guest/keeper.h"
 #include "guest/request.h"
 #include "guest/tree.h"
@@ -32,6 +33,11 @@ struct call {
     bool cancelled;
     bool orphaned;  /* it has no keeper */
     int fork_error; /* if it never had one */
+
+    /* With RUN_BACKGROUND */
+    bool in_background;
+    size_t max_output_bytes;
+    struct process *process; /* once it has started. For the worker, the call is then over */
 };
 
 struct slot {
@@ -45,6 +51,9 @@ struct router {
     struct link *link;
     int signals;
     struct server *server;
+    struct background background;
+    struct inquiries inquiries;
+    int64_t inquiries_us; /* when to tend them next */
 
     unsigned used; /* slots past this have never had a keeper */
     struct slot *slots;
@@ -79,6 +88,8 @@ static _Noreturn void become_keeper(struct router *router, unsigned index)
     sigprocmask(SIG_SETMASK, &all, NULL);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     server_disown(router->server);
+    inquiries_free(&router->inquiries);
+    background_free(&router->background);
     router->slots[index].far_end = -1;
     for (unsigned i = 0; i < router->used; i++)
         disconnect(&router->slots[i]);
@@ -118,16 +129,12 @@ static bool start_keeper(struct router *router, unsigned index)
         slot->far_end = ends[1];
     }
     router->used = MAX(router->used, index + 1);
-    oom_expose(&router->guest->oom);
 
-    pid_t pid = fork();
-    int fork_error = errno;
+    pid_t pid = oom_fork(&router->guest->oom);
 
     if (pid == 0)
         become_keeper(router, index);
-    oom_shelter(&router->guest->oom);
     router->keepers[index] = MAX(pid, 0);
-    errno = fork_error;
     return pid > 0;
 }
 
@@ -145,9 +152,9 @@ static void find_keeper(struct router *router, unsigned index)
 
 static struct slot *slot_of(struct router *router, uint32_t id)
 {
-    for (unsigned i = 0; i < router->used; i++)
-        if (router->slots[i].call.state != CALL_NONE && router->slots[i].call.id == id)
-            return &router->slots[i];
+    for (struct slot *slot = router->slots; slot < router->slots + router->used; slot++)
+        if (slot->call.state != CALL_NONE && slot->call.id == id && !slot->call.process)
+            return slot;
     return NULL;
 }
 
@@ -172,6 +179,38 @@ static struct slot *admit(struct router *router, uint32_t id)
     return NULL;
 }
 
+static void cancel(struct slot *slot)
+{
+    if (!slot->call.orphaned)
+        frame_put(&slot->link.output, FRAME_CANCEL, slot->call.id, SLICE(""));
+    slot->call.cancelled = true;
+}
+
+/* Takes note of a RUN. Returns false, having ended the request, if it is for a background process too many.
+ */
+static bool allow_run(struct router *router, struct slot *slot, struct frame frame)
+{
+    struct frame_run run;
+    struct error err;
+    unsigned count = 0;
+
+    if (!frame_take_prefix(&frame, &run, sizeof(run)) || !(run.flags & RUN_BACKGROUND))
+        return true;
+    for (unsigned i = 0; i < router->used; i++)
+        count += router->slots[i].call.in_background;
+    if (count < FRAME_MAX_PROCESSES) {
+        slot->call.in_background = true;
+        slot->call.max_output_bytes = run.max_output_bytes;
+        return true;
+    }
+    error_set(&err, ERROR_TOO_LARGE,
+              "a session may run %d background processes at once; end one with `process_kill`",
+              FRAME_MAX_PROCESSES);
+    link_put_fault(router->link, slot->call.id, &err);
+    cancel(slot);
+    return false;
+}
+
 static void pass_to_keeper(struct router *router, struct frame *frame)
 {
     if (frame->call == 0) {
@@ -180,6 +219,8 @@ static void pass_to_keeper(struct router *router, struct frame *frame)
         server_configure(router->server, frame, router->link);
         return;
     }
+    if (inquiries_take(&router->inquiries, frame))
+        return;
 
     struct slot *slot = slot_of(router, frame->call);
 
@@ -189,20 +230,46 @@ static void pass_to_keeper(struct router *router, struct frame *frame)
         return;
     if (frame->type == FRAME_RUN || frame->type == FRAME_CANCEL)
         slot->call.state = CALL_SENT;
+    if (frame->type == FRAME_RUN && !allow_run(router, slot, *frame))
+        return;
     slot->call.cancelled |= frame->type == FRAME_CANCEL;
     slot->call.owed += (uint32_t)frame->whole.size;
     if (!slot->call.orphaned)
         buf_append(&slot->link.output, frame->whole);
 }
 
-static void release(struct router *router, struct call *call)
+static void put_release(struct router *router, const struct call *call)
 {
     struct error reason;
     bool fit = router->has_survivors ? error_set(&reason, ERROR_SANDBOX, TREE_SURVIVORS)
                                      : traits_verify(0, &router->guest->traits, &reason);
 
     link_put_release(router->link, call->id, fit ? NULL : &reason);
+}
+
+static void vacate(struct router *router, struct call *call)
+{
+    if (call->process)
+        background_end(&router->background, call->process);
+    call->process = NULL;
+    call->in_background = false;
     call->state = CALL_NONE;
+}
+
+static void release(struct router *router, struct call *call)
+{
+    if (!call->process)
+        put_release(router, call);
+    vacate(router, call);
+}
+
+/* The keeper stays with the program, and the worker's next call takes another. */
+static void detach(struct router *router, struct call *call)
+{
+    call->process = background_add(&router->background, call->id, call->max_output_bytes);
+    link_put_exit(router->link, call->id,
+                  &(struct frame_exit){.flags = call->cancelled ? EXIT_CANCELLED : 0});
+    put_release(router, call);
 }
 
 static void pass_to_worker(struct router *router, struct slot *slot)
@@ -216,13 +283,18 @@ static void pass_to_worker(struct router *router, struct slot *slot)
             release(router, call);
             continue;
         }
-        buf_append(&router->link->output, frame.whole);
+        if (call->process)
+            process_absorb(call->process, &frame);
+        else if (call->in_background && frame.type == FRAME_STARTED)
+            detach(router, call);
+        else
+            buf_append(&router->link->output, frame.whole);
         if (frame.type == FRAME_CREDIT && frame_take_prefix(&frame, &credit, sizeof(credit)))
             call->owed -= credit;
         else if (frame.type == FRAME_EXIT)
             call->state = CALL_EXITED;
         else if (frame.type == FRAME_RETIRE)
-            call->state = CALL_NONE;
+            vacate(router, call);
     }
 }
 
@@ -261,6 +333,7 @@ static void reap(struct router *router)
     while ((pid = waitpid(-1, &status, WNOHANG | WUNTRACED | __WALL)) > 0) {
         if (pid == router->server->pid && !WIFSTOPPED(status))
             router->server->pid = 0;
+        inquiries_reap(&router->inquiries, pid, status);
         for (unsigned i = 0; i < router->used; i++) {
             if (router->keepers[i] != pid)
                 continue;
@@ -277,16 +350,18 @@ static bool kill_strays(const struct router *router)
 {
     const struct server *server = router->server;
     size_t used = router->used;
-    AUTO_FREE pid_t *spared = mem_alloc((2 * used + 1) * sizeof(*spared));
+    AUTO_BUF struct buf pids = {0};
 
-    memcpy(spared, server->zygotes, used * sizeof(*spared));
-    memcpy(spared + used, router->keepers, used * sizeof(*spared));
-    spared[2 * used] = server->pid;
+    buf_append(&pids, (struct slice){(const char *)server->zygotes, used * sizeof(pid_t)});
+    buf_append(&pids, (struct slice){(const char *)router->keepers, used * sizeof(pid_t)});
+    buf_append(&pids, BYTES_OF(server->pid));
+    inquiries_list_children(&router->inquiries, &pids);
 
+    const pid_t *spared = (const pid_t *)(void *)pids.data;
     bool found =
         server->pid > 0 && server->state == SERVER_SETTLED && tree_kill_strays(server->pid, spared, used);
 
-    return tree_kill_strays(getpid(), spared, 2 * used + 1) || found;
+    return tree_kill_strays(getpid(), spared, pids.size / sizeof(pid_t)) || found;
 }
 
 static void sweep(struct router *router)
@@ -316,7 +391,10 @@ static void report_orphan(struct router *router, const struct call *call)
         if (oom_kills(&router->guest->oom) > call->earlier_oom_kills)
             result.flags |= EXIT_OOM;
     }
-    link_put_exit(router->link, call->id, &result);
+    if (call->process)
+        call->process->exit = result;
+    else
+        link_put_exit(router->link, call->id, &result);
 }
 
 /* Does what the keeper would have: takes the rest of the request, and ends the call once nothing of it runs.
@@ -358,7 +436,7 @@ static void await_events(struct router *router)
     }
     poll_until(fds, FIXED_FDS + router->used,
                router->sweep_end_us ? clock_now_us() + TREE_RETRY_MS * US_PER_MS
-                                    : MIN(silence_us, server_us));
+                                    : MIN(MIN(silence_us, server_us), router->inquiries_us));
 }
 
 static void turn(struct router *router)
@@ -381,10 +459,14 @@ static void turn(struct router *router)
         pass_to_keeper(router, &frame);
     if (router->sweep_end_us)
         sweep(router);
-    for (unsigned i = 0; i < router->used; i++) {
+    for (unsigned i = 0; i < router->used; i++)
         if (router->slots[i].call.orphaned)
             tend_orphan(router, i);
-        link_flush(&router->slots[i].link);
+    router->inquiries_us = inquiries_tend(&router->inquiries);
+    for (struct slot *slot = router->slots; slot < router->slots + router->used; slot++) {
+        if (slot->call.process && slot->call.process->doomed && !slot->call.cancelled)
+            cancel(slot);
+        link_flush(&slot->link);
     }
 }
 
@@ -398,6 +480,9 @@ bool router_run(const struct guest *guest, struct link *link, int signals, struc
                             .link = link,
                             .signals = signals,
                             .server = server,
+                            .background = {.link = link},
+                            .inquiries = {.background = &router.background, .oom = &guest->oom},
+                            .inquiries_us = NEVER,
                             .slots = slots,
                             .keepers = keepers,
                             .fds = fds};

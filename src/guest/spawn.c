@@ -72,8 +72,12 @@ static bool explain_failure(const struct launch *launch, struct error *err)
                          strerror(errno));
     if (errno == E2BIG)
         return error_set(err, ERROR_TOO_LARGE, SPAWN_TOO_LARGE);
-    dprintf(command->stdio[STDERR_FILENO], "toolq: %.120s: %s\n", command->argv[0],
-            errno == ENOENT ? "command not found" : strerror(errno));
+
+    const char *reason = errno == ENOENT ? "command not found" : strerror(errno);
+
+    if (command->must_run)
+        return error_set(err, ERROR_EXIT, "cannot run %.120s: %s", command->argv[0], reason);
+    dprintf(command->stdio[STDERR_FILENO], "toolq: %.120s: %s\n", command->argv[0], reason);
     return true;
 }
 

@@ -17,10 +17,11 @@ struct command {
     int stdio[3];
     int extra_fd; /* becomes descriptor 3; 0 for none */
 
+    bool must_run;         /* a program that is missing or cannot be run is a failure */
     bool yields_cpu;       /* runs only when the guest does not want to, so that deadlines are kept */
     const struct oom *oom; /* NULL if this process is exposed already */
 };
 
-/* A program that is missing or cannot be run is no failure: as under a shell, the process says so on its
- * standard error and exits with 127 or 126. After a failure there may be a child to reap. */
+/* Without `must_run`, a program that is missing or cannot be run is no failure: as under a shell, the process
+ * says so on its standard error and exits with 127 or 126. After a failure there may be a child to reap. */
 bool spawn(const struct command *command, pid_t *pid, struct error *err);

@@ -12,6 +12,8 @@
  *                                          <-  OUTPUT BLOCK FILE FAULT ... EXIT
  *                                          <-  READY, or RETIRE
  *
+ * RUN_BACKGROUND and INQUIRY are for sessions. Each is answered by a block with a struct frame_process.
+ *
  * A call begins with its first frame and holds a slot until READY. The worker never has more calls
  * than the guest has slots, and an id comes round again only after billions of calls. */
 #pragma once
@@ -32,6 +34,7 @@ enum frame_type {
                             the request; or after EXIT, and then means nothing */
     FRAME_PRELOAD,       /* call 0, whose ARGs are modules and whose ENV is the rule's: start Python's fork
                             server now, and not when a call needs it */
+    FRAME_INQUIRY,       /* struct frame_inquiry, then a filter. It comes first, and only RUN follows */
 
     /* Either way */
     FRAME_FILE,        /* a uint32_t mode, then a path from the call's directory */
@@ -58,6 +61,8 @@ enum frame_type {
     FRAME_LIVE_STDOUT,
     FRAME_LIVE_STDERR,
 
+    FRAME_BACKGROUND, /* call 0, a byte: 1 when there come to be background processes, 0 when the last ends */
+
     FRAME_TYPE_END,
 };
 
@@ -67,6 +72,9 @@ enum {
     FRAME_MAX_PAYLOAD = 65536 - 8,
     FRAME_WINDOW_BYTES = 512 * 1024, /* of one call's frames, sent but not yet credited */
     FRAME_MAX_LIVE_BYTES = 16 << 20, /* the offset at which LIVE frames stop */
+    FRAME_MAX_PROCESSES = 16, /* that run in the background. A session's guest has a slot more for each */
+    FRAME_MAX_EXCERPT_BYTES = 60 * 1024, /* of each stream, in the answer to an INQUIRY */
+    FRAME_STREAMS = 2,                   /* stdout, then stderr */
     FRAME_KILL_GRACE_MS = 2000,
     FRAME_PYTHON_START_SECONDS = 120,
     FRAME_HEARTBEAT_SECONDS = 30,
@@ -86,6 +94,7 @@ enum frame_run_flag {
     RUN_BUSY = 1 << 2,          /* calls are waiting: hold EXIT back, to go in one write with READY */
     RUN_PYTHON = 1 << 3, /* argv is an order for guest/python/call.py. A tool's answer comes as a block */
     RUN_NEW_INTERPRETER = 1 << 4, /* and the fork server must not be used */
+    RUN_BACKGROUND = 1 << 7,      /* the call ends once its program has started, and that runs on */
     RUN_STREAM = 1 << 8,          /* someone watches the output: send it at once, and past its first half */
 };
 
@@ -110,6 +119,30 @@ struct frame_exit {
     uint16_t signal; /* that ended the main process, or 0 */
     uint64_t cpu_us;
     uint64_t peak_memory_bytes;
+};
+
+#define FRAME_PROCESS_PREFIX "p" /* before an id, so that nobody takes it for a PID */
+
+struct frame_inquiry {
+    uint64_t id;
+    uint64_t offsets[FRAME_STREAMS];
+    uint64_t wait_us;
+    uint32_t max_bytes; /* of each stream */
+    uint32_t kills;     /* end the process, and read nothing */
+};
+
+/* How far a read of one stream got. */
+struct frame_place {
+    uint64_t offset;
+    uint64_t dropped; /* bytes on the way there that could not be given */
+    uint64_t more;    /* not 0 if it stopped for lack of room */
+};
+
+struct frame_process {
+    uint64_t id;
+    uint64_t running;
+    struct frame_exit exit; /* if it is not */
+    struct frame_place places[FRAME_STREAMS];
 };
 
 struct frame {
