@@ -181,7 +181,7 @@ static void kill_guest(void *context)
 static int spawn_guest(struct local_container *container, const struct spec *spec)
 {
     char *temporary = getenv("TMPDIR");
-    AUTO_FREE char *slots = mem_format("%lld", (long long)spec->calls_per_container);
+    AUTO_FREE char *slots = mem_format("%lld", (long long)runtime_guest_slots(spec));
     char *argv[] = {"toolq-guest",
                     "--temporary",
                     "--work",

@@ -6,6 +6,7 @@
 
 #include "config/spec.h"
 #include "net/net.h"
+#include "wire/frame.h"
 
 struct runtime;
 
@@ -67,3 +68,9 @@ struct runtime {
 /* `worker`, this worker's name, must outlive the runtime. `host` is as in struct spec. */
 struct runtime *docker_runtime_open(struct net *net, const char *host, const char *worker, struct error *err);
 struct runtime *local_runtime_open(struct loop *loop, struct error *err);
+
+/* The guest's `--slots`. Background processes have their own, on top of those for calls. */
+static inline int64_t runtime_guest_slots(const struct spec *spec)
+{
+    return spec->calls_per_container + (spec->for_session ? FRAME_MAX_PROCESSES : 0);
+}

@@ -49,6 +49,7 @@ struct channel {
     bool preloading;
     struct buf partial_frame;
     int64_t heartbeat_at_us;
+    int64_t background_end_us; /* when the last background process ended; INT64_MAX while one runs */
     struct slot *free_slots;
     uint32_t slot_count;
     struct slot slots[];
@@ -341,6 +342,10 @@ static bool receive(struct channel *channel, struct frame frame, struct error *e
 {
     if (channel->hello_deadline)
         return receive_hello(channel, frame, err);
+    if (frame.type == FRAME_BACKGROUND && channel->spec->for_session) {
+        channel->background_end_us = slice_equal(frame.payload, SLICE("\1")) ? INT64_MAX : clock_now_us();
+        return true;
+    }
 
     struct slot *slot = &channel->slots[frame.call % channel->slot_count];
 
@@ -440,6 +445,11 @@ void channel_keep_alive(struct channel *channel, int64_t now_us)
         return;
     channel->heartbeat_at_us = now_us;
     send_frame(channel, FRAME_HEARTBEAT, 0, SLICE(""));
+}
+
+int64_t channel_background_end_us(const struct channel *channel)
+{
+    return channel->background_end_us;
 }
 
 void channel_close(struct channel *channel, const struct error *reason)

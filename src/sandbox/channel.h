@@ -36,5 +36,8 @@ void channel_place(struct channel *channel, struct call *call);
 /* Keeps the guest from taking silence for a dead worker. Call it every few seconds at least. */
 void channel_keep_alive(struct channel *channel, int64_t now_us);
 
+/* When the last background process ended: 0 if there has been none, and INT64_MAX while one runs. */
+int64_t channel_background_end_us(const struct channel *channel);
+
 /* Destroys the container. Calls that are still there end, with `reason` as their loss. */
 void channel_close(struct channel *channel, const struct error *reason);

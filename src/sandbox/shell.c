@@ -1,5 +1,6 @@
 /* `shell`: a command, with its input, environment and files. */
 #include "base/json.h"
+#include "sandbox/background.h"
 #include "sandbox/cases.h"
 #include "sandbox/files.h"
 #include "sandbox/process.h"
@@ -25,7 +26,7 @@ static bool request_command(struct buf *request, struct slice command, const str
 static bool prepare(struct call *call, const struct envelope *envelope, const struct spec *spec,
                     struct error *err)
 {
-    struct slice command, input, env, cwd, files, outputs, cases;
+    struct slice command, input, env, cwd, files, outputs, cases, background;
     const struct json_field fields[] = {
         {"command", JSON_STRING | JSON_ARRAY, &command},
         {"stdin", JSON_STRING, &input},
@@ -34,6 +35,7 @@ static bool prepare(struct call *call, const struct envelope *envelope, const st
         {"files", JSON_OBJECT, &files},
         {"outputs", JSON_ARRAY, &outputs},
         {"cases", JSON_ARRAY, &cases},
+        {"background", JSON_BOOL, &background},
     };
     struct buf *request = &call->request;
 
@@ -43,7 +45,17 @@ static bool prepare(struct call *call, const struct envelope *envelope, const st
     return request_command(request, command, spec, err) &&
            process_request_env(request, envelope, spec, env, err) && files_request_cwd(request, cwd, err) &&
            files_request(request, files, err) && files_request_outputs(request, outputs, err) &&
-           cases_prepare(call, input, cases, err);
+           cases_prepare(call, input, cases, err) &&
+           (!json_is_true(background) || background_prepare(call, spec, err));
 }
 
-const struct tool shell_tool = {prepare, process_conclude};
+static void conclude(const struct call *call, const struct spec *spec, size_t max_bytes,
+                     struct answer *answer)
+{
+    if (call->run.flags & RUN_BACKGROUND)
+        background_conclude(call, spec, answer);
+    else
+        process_conclude(call, spec, max_bytes, answer);
+}
+
+const struct tool shell_tool = {prepare, conclude};

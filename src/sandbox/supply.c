@@ -176,7 +176,8 @@ static bool has_expired(const struct sandbox *sandbox, int64_t now_us)
     if (!is_idle(sandbox) || (sandbox->party && sandbox->party->waiting > 0))
         return false;
     if (is_workspace(sandbox))
-        return now_us - sandbox->since_us >= (int64_t)(group->spec->session_ttl_seconds * US_PER_SECOND);
+        return now_us - MAX(sandbox->since_us, channel_background_end_us(sandbox->channel)) >=
+               (int64_t)(group->spec->session_ttl_seconds * US_PER_SECOND);
     return wanted ? !is_in_use(group, now_us) : now_us - sandbox->since_us >= idle_ttl_us(group);
 }
 

@@ -12,6 +12,8 @@ static const struct tool *choose(const struct envelope *envelope, const struct r
         [BUILTIN_PING] = &ping_tool,
         [BUILTIN_SHELL] = &shell_tool,
         [BUILTIN_PYTHON] = &python_tool,
+        [BUILTIN_PROCESS_OUTPUT] = &process_output_tool,
+        [BUILTIN_PROCESS_KILL] = &process_kill_tool,
         [BUILTIN_SESSION_CLOSE] = NULL, /* the worker's own business */
     };
 

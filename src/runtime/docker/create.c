@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "runtime/docker/mounts.h"
 #include "runtime/docker/upload.h"
+#include "runtime/runtime.h"
 
 #include <inttypes.h>
 
@@ -66,7 +67,7 @@ static void add_wiping(struct strlist *argv, const struct mounts *mounts)
 static void put_process(struct buf *out, const struct spec *spec, const struct mounts *mounts)
 {
     AUTO_STRLIST struct strlist argv = {0};
-    AUTO_FREE char *slots = mem_format("%" PRId64, spec->calls_per_container);
+    AUTO_FREE char *slots = mem_format("%" PRId64, runtime_guest_slots(spec));
 
     strlist_add(&argv, UPLOAD_DIRECTORY "/" UPLOAD_GUEST);
     add_option(&argv, "--work", mounts->work);
