@@ -98,7 +98,7 @@ class Lab:
             return self.load(call, output, self.count(calls), self.count(warmup), at_once, pause_ms)
 
     def load(
-        self, call: list[str], output: str, calls: int, warmup: int, at_once: int, pause_ms: int = 0
+        self, call: list[str], output: str | None, calls: int, warmup: int, at_once: int, pause_ms: int = 0
     ) -> Timing:
         """Runs `toolq bench` against the worker that is running."""
         load = {
@@ -108,7 +108,7 @@ class Lab:
             "pause-ms": pause_ms,
             "expect": output,
         }
-        flags = [f"--{name}={value}" for name, value in load.items()]
+        flags = [f"--{name}={value}" for name, value in load.items() if value is not None]
         done = self.toolq("bench", "--json", *flags, *call, config=self.config({}), timeout=600)
         if done.returncode != 0:
             raise RuntimeError(f"toolq bench failed:\n{done.stdout}{done.stderr}")

@@ -7,6 +7,7 @@ from ..report import Row
 from . import (
     client,
     ephemeral,
+    files,
     http,
     kafka,
     kafka_faults,
@@ -28,6 +29,7 @@ SCENARIOS: dict[str, Callable[[Lab], Iterator[Row]]] = {
     "python": python.start,
     "preload": python.preloaded,
     "parrot": parrot.compare,
+    "files": files.tools,
     "submit": submit.batch,
     "http": http.beside_redis,
     "client": client.transports,

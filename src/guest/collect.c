@@ -33,30 +33,38 @@ static int compare_paths(const void *a, const void *b)
     return strcmp(((const struct match *)a)->path, ((const struct match *)b)->path);
 }
 
-static bool add_match(void *context, const char *path, const struct stat *status, struct error *err)
+static enum glob_verdict add_match(void *context, const struct glob_match *found, struct error *err)
 {
     struct matches *matches = context;
-    struct match match = {(char *)path, (uint64_t)status->st_size, status->st_mode & 0777};
+    struct stat status;
+
+    if (fstatat(found->directory, found->name, &status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISREG(status.st_mode))
+        return GLOB_GO_ON;
+
+    struct match match = {(char *)found->path, (uint64_t)status.st_size, status.st_mode & 0777};
 
     if (matches->sorted > 0 && bsearch(&match, matches->items, matches->sorted, sizeof(match), compare_paths))
-        return true;
-    matches->bytes += strlen(path) + match.size;
-    if (matches->bytes > matches->max_bytes)
-        return error_set(err, ERROR_TOO_LARGE,
-                         "the files come to more than %" PRIu64
-                         " bytes; match fewer, or raise `max_result_bytes`",
-                         matches->max_bytes);
+        return GLOB_GO_ON;
+    matches->bytes += strlen(match.path) + match.size;
+    if (matches->bytes > matches->max_bytes) {
+        error_set(err, ERROR_TOO_LARGE,
+                  "the files come to more than %" PRIu64 " bytes; match fewer, or raise `max_result_bytes`",
+                  matches->max_bytes);
+        return GLOB_FAILED;
+    }
     if ((matches->count & (matches->count - 1)) == 0)
         matches->items = mem_resize(matches->items, 2 * matches->count + 1, sizeof(match));
-    match.path = mem_strdup(path);
+    match.path = mem_strdup(match.path);
     matches->items[matches->count++] = match;
-    return true;
+    return GLOB_GO_ON;
 }
 
 static bool find_matches(struct matches *matches, int directory, struct slice patterns, struct error *err)
 {
     for (; patterns.size > 0; patterns = slice_after(patterns, strlen(patterns.data) + 1)) {
-        if (!glob_search(directory, patterns.data, add_match, matches, err))
+        struct glob glob = {.pattern = patterns.data, .found = add_match, .context = matches};
+
+        if (!glob_search(directory, &glob, err))
             return false;
         if (matches->count > matches->sorted)
             qsort(matches->items, matches->count, sizeof(struct match), compare_paths);

@@ -1,9 +1,9 @@
 #include "guest/fs.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -24,7 +24,8 @@ bool fs_read_all(int fd, struct buf *out)
     };
     ssize_t count;
 
-    while ((count = read(fd, buf_reserve(out, STEP_BYTES), STEP_BYTES)) > 0)
+    for (size_t step = STEP_BYTES; (count = read(fd, buf_reserve(out, step), step)) > 0;
+         step = MAX(step, 2 * (size_t)count))
         buf_commit(out, (size_t)count);
     return count == 0;
 }
@@ -51,6 +52,17 @@ bool fs_write_all(int fd, struct slice bytes)
 int fs_open_directory(int parent, const char *name)
 {
     return openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+}
+
+int fs_open_entry(int parent, const char *name, int flags, struct stat *status)
+{
+    int fd = openat(parent, name, flags | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+
+    if (fd >= 0 && (fstat(fd, status) < 0 || !S_ISREG(status->st_mode))) {
+        fs_close(&fd);
+        errno = EINVAL;
+    }
+    return fd;
 }
 
 static void replace(int *fd, int next)
@@ -122,8 +134,18 @@ bool listing_next(struct listing *listing)
 
         listing->at += record->size;
         listing->name = record->name;
+        listing->type = record->type;
     } while (strcmp(listing->name, ".") == 0 || strcmp(listing->name, "..") == 0);
     return true;
+}
+
+uint8_t listing_type(const struct listing *listing)
+{
+    struct stat status;
+
+    if (listing->type == DT_UNKNOWN && fstatat(listing->fd, listing->name, &status, AT_SYMLINK_NOFOLLOW) == 0)
+        return (uint8_t)IFTODT(status.st_mode);
+    return listing->type;
 }
 
 static bool unlink_entry(int parent, const char *name)

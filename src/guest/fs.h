@@ -5,7 +5,7 @@
 #include "base/buf.h"
 #include "base/strlist.h"
 
-#include <sys/types.h>
+#include <sys/stat.h>
 
 #define AUTO_CLOSE CLEANUP(fs_close)
 
@@ -20,6 +20,9 @@ bool fs_write_all(int fd, struct slice bytes);
 /* Opens a directory, but not through a link in its place. */
 int fs_open_directory(int parent, const char *name);
 
+/* Opens a regular file, but not through a link, and never waits. Fails with EINVAL on anything else. */
+int fs_open_entry(int parent, const char *name, int flags, struct stat *status);
+
 /* Like openat(), but follows no link and no "..". With O_CREAT it makes missing parents. */
 int fs_open_beneath(int root, const char *path, int flags);
 
@@ -32,12 +35,16 @@ struct listing {
     bool failed; /* the listing ended early */
 
     int fd;
+    uint8_t type;
     size_t at, size;
     _Alignas(uint64_t) char records[4096];
 };
 
 void listing_start(struct listing *listing, int fd);
 bool listing_next(struct listing *listing);
+
+/* The entry's DT_ value, even on a file system that lists none. */
+uint8_t listing_type(const struct listing *listing);
 
 /* Removes all of a directory's entries but those named in `spared`, which may be NULL. Modes and depth are no
  * obstacle, and two descriptors are enough. It never enters a mount. */

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "guest/capture.h"
 #include "guest/collect.h"
+#include "guest/files/tool.h"
 #include "guest/fs.h"
 #include "guest/meter.h"
 #include "guest/python.h"
@@ -157,6 +158,17 @@ static void launch(struct keeper *keeper)
     }
 }
 
+static void launch_file_tool(struct keeper *keeper)
+{
+    struct call *call = &keeper->call;
+
+    start_clocks(keeper);
+    note_start(call, file_tool_start(keeper->guest, &keeper->request, keeper->link, call->id,
+                                     &call->tree.main, &keeper->fault));
+    if (call->tree.main == 0)
+        call->state = CALL_OVER;
+}
+
 static void run(struct keeper *keeper, struct frame *frame)
 {
     struct call *call = &keeper->call;
@@ -164,6 +176,8 @@ static void run(struct keeper *keeper, struct frame *frame)
     call->state = CALL_OVER;
     if (!frame_take_prefix(frame, &call->run, sizeof(call->run)))
         keeper->link->closed = true;
+    else if (!call->faulted && (call->run.flags & RUN_FILE_TOOL))
+        launch_file_tool(keeper);
     else if (!call->faulted && keeper->request.args.size > 0)
         launch(keeper);
     if (call->started && (call->run.flags & RUN_BACKGROUND))
@@ -279,6 +293,8 @@ static void report(struct keeper *keeper)
     capture_finish(&keeper->out);
     capture_finish(&keeper->err);
     python_send_answer(&keeper->python, keeper->link, call->id, call->run.max_file_bytes);
+    if (call->started && result.code == 0 && (call->run.flags & RUN_FILE_TOOL))
+        file_tool_finish(request, keeper->link);
     if (call->started && request->globs.size > 0)
         call->faulted = !collect_files(keeper->link, call->id, request->directory, buf_slice(&request->globs),
                                        call->run.max_file_bytes, &keeper->fault);

@@ -3,6 +3,8 @@
 
 #include "base/slice.h"
 
+#include <stdint.h>
+
 /* With its line end. */
 static inline struct slice lines_first(struct slice text)
 {
@@ -25,3 +27,12 @@ static inline struct slice line_without_end(struct slice line)
         line.size -= line.size > 1 && line.data[line.size - 2] == '\r' ? 2 : 1;
     return line;
 }
+
+uint64_t lines_count_ends(struct slice text);
+
+/* The first or last `count` lines, or all if there are fewer. */
+struct slice lines_head(struct slice text, uint64_t count);
+struct slice lines_tail(struct slice text, uint64_t count);
+
+/* At most `size` bytes, and if possible whole characters. Empty only if `line` is, or `size` is 0. */
+struct slice line_cut(struct slice line, size_t size);

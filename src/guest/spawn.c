@@ -28,10 +28,19 @@ struct launch {
     int error;
 };
 
+static void become_tool_code(const struct command *command)
+{
+    sigset_t none;
+
+    if (command->yields_cpu) /* musl's wrapper is a stub */
+        syscall(SYS_sched_setscheduler, 0, SCHED_IDLE, &(struct sched_param){0});
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
 static void execute(struct launch *launch)
 {
     const struct command *command = launch->command;
-    sigset_t none;
 
     if (setsid() < 0 || fchdir(command->directory) < 0)
         return;
@@ -44,10 +53,7 @@ static void execute(struct launch *launch)
     if (command->cwd && chdir(command->cwd) < 0)
         return;
     launch->step = STEP_EXECUTE;
-    if (command->yields_cpu) /* musl's wrapper is a stub */
-        syscall(SYS_sched_setscheduler, 0, SCHED_IDLE, &(struct sched_param){0});
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
+    become_tool_code(command);
     execvp(command->argv[0], command->argv);
 }
 
@@ -102,4 +108,21 @@ bool spawn(const struct command *command, pid_t *pid, struct error *err)
         return false;
     *pid = child;
     return true;
+}
+
+bool spawn_copy(const struct command *command, pid_t *pid, struct error *err)
+{
+    if (command->oom)
+        oom_expose(command->oom);
+
+    pid_t child = fork();
+
+    if (child < 0)
+        error_from_errno(err, "cannot start a process");
+    if (child == 0)
+        become_tool_code(command);
+    else if (command->oom)
+        oom_shelter(command->oom);
+    *pid = MAX(child, 0);
+    return child >= 0;
 }

@@ -25,3 +25,6 @@ struct command {
 /* Without `must_run`, a program that is missing or cannot be run is no failure: as under a shell, the process
  * says so on its standard error and exits with 127 or 126. After a failure there may be a child to reap. */
 bool spawn(const struct command *command, pid_t *pid, struct error *err);
+
+/* Like fork(), for a main process that runs the guest's own code. Only `yields_cpu` and `oom` are used. */
+bool spawn_copy(const struct command *command, pid_t *pid, struct error *err);

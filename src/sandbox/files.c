@@ -12,7 +12,7 @@ enum {
     EXECUTABLE_MODE = 0755
 };
 
-static bool read_path(struct buf *path, struct slice string, struct error *err)
+bool files_read_path(struct buf *path, struct slice string, struct error *err)
 {
     buf_clear(path);
     json_unquote(path, string);
@@ -24,7 +24,7 @@ static bool read_path(struct buf *path, struct slice string, struct error *err)
 /* A path that names something below the call's directory. */
 static bool read_inner_path(struct buf *path, struct slice string, struct error *err)
 {
-    if (!read_path(path, string, err))
+    if (!files_read_path(path, string, err))
         return false;
 
     const char *text = buf_text(path);
@@ -60,7 +60,7 @@ static bool read_mode(uint32_t *mode, struct slice string, struct error *err)
     return true;
 }
 
-static bool read_content(struct buf *content, uint32_t *mode, struct slice value, struct error *err)
+bool files_read_content(struct buf *content, uint32_t *mode, struct slice value, struct error *err)
 {
     AUTO_BUF struct buf encoded = {0};
     struct slice base64;
@@ -102,7 +102,7 @@ bool files_request(struct buf *request, struct slice files, struct error *err)
     for (struct json_entry file = json_entries(files); json_next(&file);) {
         if (!read_inner_path(&path, file.key, err))
             return error_wrap(err, "in `files`");
-        if (!read_content(&content, &mode, file.value, err))
+        if (!files_read_content(&content, &mode, file.value, err))
             return error_wrap(err, "file `%.*s`", SLICE_BRIEF(buf_slice(&path)));
         files_request_one(request, buf_slice(&path), mode, buf_slice(&content));
     }
@@ -133,19 +133,26 @@ bool files_request_cwd(struct buf *request, struct slice cwd, struct error *err)
 
     if (cwd.size == 0)
         return true;
-    if (!read_path(&path, cwd, err))
+    if (!files_read_path(&path, cwd, err))
         return error_wrap(err, "in `cwd`");
     frame_put(request, FRAME_CWD, 0, buf_slice(&path));
     return true;
 }
 
 /* Text is the form for a file that would be just as usable if it were sent back in as text. */
-static bool is_text(const struct output_file *file)
+void files_describe_content(struct buf *out, struct slice content, const unsigned *mode)
 {
-    struct slice content = buf_slice(&file->content);
+    bool needs_mode = mode && (*mode & 0111) && !slice_starts_with(content, SLICE("#!"));
 
-    return (!(file->mode & 0111) || slice_starts_with(content, SLICE("#!"))) && !slice_has(content, '\0') &&
-           utf8_is_valid(content);
+    if (!needs_mode && !slice_has(content, '\0') && utf8_is_valid(content)) {
+        json_quote(out, content);
+        return;
+    }
+    buf_append_text(out, "{\"base64\":\"");
+    base64_encode(out, content);
+    if (mode)
+        buf_printf(out, "\",\"mode\":\"%04o", *mode);
+    buf_append_text(out, "\"}");
 }
 
 /* With U+FFFD for their odd bytes two names could be the same, and a reader would drop one file. */
@@ -167,13 +174,7 @@ void files_describe(struct buf *out, const struct output_file *files)
         json_comma(out);
         quote_path(out, slice_of(file->path));
         buf_append_byte(out, ':');
-        if (is_text(file)) {
-            json_quote(out, buf_slice(&file->content));
-        } else {
-            buf_append_text(out, "{\"base64\":\"");
-            base64_encode(out, buf_slice(&file->content));
-            buf_printf(out, "\",\"mode\":\"%04o\"}", file->mode);
-        }
+        files_describe_content(out, buf_slice(&file->content), &file->mode);
     }
     buf_append_byte(out, '}');
 }

@@ -14,6 +14,11 @@ static const struct tool *choose(const struct envelope *envelope, const struct r
         [BUILTIN_PYTHON] = &python_tool,
         [BUILTIN_PROCESS_OUTPUT] = &process_output_tool,
         [BUILTIN_PROCESS_KILL] = &process_kill_tool,
+        [BUILTIN_READ_FILE] = &read_file_tool,
+        [BUILTIN_WRITE_FILE] = &write_file_tool,
+        [BUILTIN_EDIT_FILE] = &edit_file_tool,
+        [BUILTIN_GREP] = &grep_tool,
+        [BUILTIN_GLOB] = &glob_tool,
         [BUILTIN_SESSION_CLOSE] = NULL, /* the worker's own business */
     };
 
@@ -44,6 +49,12 @@ const struct tool *tool_prepare(struct call *call, const struct envelope *envelo
 
     if (!tool)
         return NULL;
+    if (builtin_traits(route->builtin)->purpose == BUILTIN_FOR_FILES && !spec->workdir) {
+        error_set(err, ERROR_BAD_ENVELOPE,
+                  "`%s` needs a workspace: send a `session_id`, or give rule `%s` a `workdir`", route->tool,
+                  route->target->key);
+        return NULL;
+    }
     call->timeout_seconds = tool_timeout(envelope, route->target);
     call->run = (struct frame_run){
         .max_output_bytes = (uint64_t)spec->max_output_bytes,

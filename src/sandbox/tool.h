@@ -25,6 +25,7 @@ struct tool {
 
 extern const struct tool ping_tool, shell_tool, python_tool, import_tool, worker_command_tool;
 extern const struct tool process_output_tool, process_kill_tool;
+extern const struct tool read_file_tool, write_file_tool, edit_file_tool, grep_tool, glob_tool;
 
 /* The seconds that one run may take. */
 double tool_timeout(const struct envelope *envelope, const struct rule *rule);

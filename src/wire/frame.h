@@ -94,6 +94,7 @@ enum frame_run_flag {
     RUN_BUSY = 1 << 2,          /* calls are waiting: hold EXIT back, to go in one write with READY */
     RUN_PYTHON = 1 << 3, /* argv is an order for guest/python/call.py. A tool's answer comes as a block */
     RUN_NEW_INTERPRETER = 1 << 4, /* and the fork server must not be used */
+    RUN_FILE_TOOL = 1 << 6,       /* there is no argv, and STDIN is an order: see file_order.h */
     RUN_BACKGROUND = 1 << 7,      /* the call ends once its program has started, and that runs on */
     RUN_STREAM = 1 << 8,          /* someone watches the output: send it at once, and past its first half */
 };
