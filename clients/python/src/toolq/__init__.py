@@ -2,18 +2,20 @@
 
 from typing import TYPE_CHECKING
 
-from ._client import AsyncClient, Client
+from ._client import AsyncClient, AsyncSession, Client, Session
 from ._errors import CallFailed, NoResult, NoWorker, Refused, ToolqError, Unavailable
 from ._result import Result
 
 __all__ = [
     "AsyncClient",
+    "AsyncSession",
     "CallFailed",
     "Client",
     "NoResult",
     "NoWorker",
     "Refused",
     "Result",
+    "Session",
     "ToolqError",
     "Unavailable",
 ]

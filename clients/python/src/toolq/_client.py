@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import copy
+import os
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Generator, Iterable, Mapping
 from concurrent.futures import TimeoutError as StillWaiting
@@ -10,6 +11,7 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from ._call import Call
+from ._errors import ToolqError
 from ._link import Link, parse_url
 from ._result import Result
 from ._transport import Settings
@@ -17,6 +19,7 @@ from ._transport import Settings
 WINDOW = 128
 
 Self = TypeVar("Self", bound="BaseClient")
+AnySession = TypeVar("AnySession", bound="BaseSession")
 Arguments = Mapping[str, Any]
 
 
@@ -45,6 +48,7 @@ class BaseClient:
             raise ValueError("`patience_seconds` must be above 0")
         settings = Settings(parse_url(url), token, requests, replies, group, properties, patience_seconds)
         self._link = Link(settings)
+        self._patience_seconds = patience_seconds
         self._fields: dict[str, Any] = {}
         self._wait_seconds: float | None = None
 
@@ -92,6 +96,32 @@ class BaseClient:
 
     def _send_to(self, tool: str, arguments: Arguments) -> Call:
         return self._send({"tool_import_path" if ":" in tool else "tool": tool, "arguments": {**arguments}})
+
+    def _session(self, kind: type[AnySession], session_id: str | None) -> AnySession:
+        if session_id == "":
+            raise ValueError("`session_id` is empty: leave it out to get a new one")
+        view = object.__new__(kind)
+        vars(view).update(vars(self))
+        view._fields = self._fields | {"session_id": session_id or os.urandom(16).hex()}
+        return view
+
+
+class BaseSession(BaseClient):
+    @property
+    def session_id(self) -> str:
+        return str(self._fields["session_id"])
+
+    def _send_close(self) -> Call:
+        """Takes only what names the session: the view's deadlines or webhook could keep it from closing."""
+        names = given(**{name: self._fields.get(name) for name in ("session_id", "permission_context")})
+        call = Call({"tool": "session_close", **names}, self._patience_seconds)
+        self._link.send(call)
+        return call
+
+    @staticmethod
+    def _leaving(error_type: object) -> contextlib.AbstractContextManager[None]:
+        """A failure to close must not hide the error that ended the block."""
+        return contextlib.suppress(ToolqError) if error_type else contextlib.nullcontext()
 
 
 class Window:
@@ -147,6 +177,10 @@ class Client(BaseClient):
                     return
                 yield self._wait(ahead.calls.popleft())
 
+    def session(self, session_id: str | None = None) -> "Session":
+        """Returns a view whose calls share a workspace, by default a new one. Its first call opens it."""
+        return self._session(Session, session_id)
+
     def close(self) -> None:
         """Fails the calls that still wait, and removes the reply stream or topic. Views close with it."""
         self._link.close()
@@ -193,6 +227,9 @@ class AsyncClient(BaseClient):
                     return
                 yield await self._wait(ahead.calls.popleft())
 
+    def session(self, session_id: str | None = None) -> "AsyncSession":
+        return self._session(AsyncSession, session_id)
+
     async def close(self) -> None:
         await asyncio.to_thread(self._link.close)
 
@@ -213,6 +250,26 @@ class AsyncClient(BaseClient):
         finally:
             if timer:
                 timer.cancel()
+
+
+class Session(BaseSession, Client):
+    def close(self) -> None:
+        """Ends the session, with all that runs in it. The client stays open."""
+        self._wait(self._send_close()).check()
+
+    def __exit__(self, *error: object) -> None:
+        with self._leaving(error[0]):
+            self.close()
+
+
+class AsyncSession(BaseSession, AsyncClient):
+    async def close(self) -> None:
+        """As Session.close. It goes on even if the task is cancelled."""
+        (await asyncio.shield(self._wait(self._send_close()))).check()
+
+    async def __aexit__(self, *error: object) -> None:
+        with self._leaving(error[0]):
+            await self.close()
 
 
 async def as_async(items: Iterable[Arguments]) -> AsyncIterator[Arguments]:
