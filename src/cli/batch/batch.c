@@ -6,8 +6,8 @@
 #include "cli/batch/progress.h"
 #include "cli/batch/record.h"
 #include "cli/cli.h"
+#include "cli/connect.h"
 #include "wire/result.h"
-#include "worker/embedded.h"
 
 #include <inttypes.h>
 #include <signal.h>
@@ -377,8 +377,7 @@ bool batch_run(const struct batch_plan *plan, struct batch_outcome *outcome, str
     *outcome = (struct batch_outcome){0};
     if (!app_open(&batch.app, on_signal, &batch, err))
         return false;
-    batch.client = config->queue_count > 0 ? client_open(batch.app.net, &config->queues[0], err)
-                                           : embedded_client_open(batch.app.net, config);
+    batch.client = connect_to_workers(batch.app.net, config, err);
     batch.failed = !batch.client;
     if (batch.client)
         drive(&batch);

@@ -1,7 +1,10 @@
 #include "cli/batch/gate.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <poll.h>
+#include <unistd.h>
 
 struct gate {
     uv_poll_t watcher;
@@ -56,4 +59,16 @@ bool gate_is_open(struct gate *gate)
         return true;
     uv_poll_start(&gate->watcher, gate->event, on_event);
     return false;
+}
+
+bool gate_write(struct gate *gate, int fd, struct buf *bytes)
+{
+    while (bytes->size > 0 && gate_is_open(gate)) {
+        ssize_t count = write(fd, bytes->data, MIN(bytes->size, gate ? PIPE_BUF : SSIZE_MAX));
+
+        if (count < 0 && errno != EINTR && errno != EAGAIN)
+            return false;
+        buf_consume(bytes, (size_t)MAX(count, 0));
+    }
+    return true;
 }

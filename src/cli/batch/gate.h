@@ -2,6 +2,7 @@
  * other processes share that. */
 #pragma once
 
+#include "base/buf.h"
 #include "base/loop.h"
 
 struct gate;
@@ -14,3 +15,6 @@ void gate_free(struct gate *gate);
 /* Whether one read, or one write of up to PIPE_BUF bytes, would return at once. If not, `opened` is called
  * when it would. */
 bool gate_is_open(struct gate *gate);
+
+/* Moves `bytes` to `fd`, the gate's descriptor, for as long as the gate is open. Sets errno if it fails. */
+bool gate_write(struct gate *gate, int fd, struct buf *bytes);

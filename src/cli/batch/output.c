@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -86,19 +85,10 @@ static bool gather(struct output *output, enum output_state *state, struct error
 
 static bool write_due(struct output *output, struct gate *gate, enum output_state *state, struct error *err)
 {
-    while (output->due.size > 0) {
-        if (!gate_is_open(gate)) {
-            *state = OUTPUT_BLOCKED;
-            break;
-        }
-
-        ssize_t count =
-            write(output->fd, output->due.data, MIN(output->due.size, gate ? PIPE_BUF : SSIZE_MAX));
-
-        if (count < 0 && errno != EINTR && errno != EAGAIN)
-            return error_from_errno(err, "cannot write %s", output->name);
-        buf_consume(&output->due, (size_t)MAX(count, 0));
-    }
+    if (!gate_write(gate, output->fd, &output->due))
+        return error_from_errno(err, "cannot write %s", output->name);
+    if (output->due.size > 0)
+        *state = OUTPUT_BLOCKED;
     return true;
 }
 
