@@ -32,7 +32,7 @@ struct client_ops {
     /* Removes what the client made at the broker and calls `closed`, after which the client is gone. */
     void (*close)(struct client *client);
 
-    /* The rest are for forwarding, and only the clients that can forward have them. */
+    /* The rest may be NULL, except that a client that can forward has the first two. */
 
     /* False during an outage that the client is riding out, when requests would only pile up in it. */
     bool (*is_up)(const struct client *client);

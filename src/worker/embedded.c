@@ -9,6 +9,7 @@ enum news {
     NEWS_BEGUN,
     NEWS_SETTLED,
     NEWS_HANDED_BACK, /* happens only while closing, so the request is dropped */
+    NEWS_ABANDONED,
 };
 
 struct request {
@@ -16,7 +17,8 @@ struct request {
     enum news news; /* what the worker has yet to be told */
     struct buf result;
     struct request *prev, *next; /* among those unread, or those with news */
-    char text[];                 /* the job id, then the envelope */
+    struct request *prev_taken, *next_taken;
+    char text[]; /* the job id, then the envelope */
 };
 
 /* Both ends of a queue that is only a list. */
@@ -28,6 +30,7 @@ struct embedded {
     char *worker_name;
     struct request *unread;
     struct request *with_news;
+    struct request *taken;
     struct allowance allowed;
     struct deferred turn;
     bool announced;
@@ -55,6 +58,7 @@ static void tell_news(struct embedded *embedded, struct request *request)
     if (news == NEWS_SETTLED && !embedded->client_closed)
         embedded->client.events->reply(embedded->client.context, request->delivery.job_id,
                                        buf_slice(&request->result));
+    DL_DELETE2(embedded->taken, request, prev_taken, next_taken);
     queue->events->released(queue->context, &request->delivery);
     free_request(request);
 }
@@ -75,6 +79,7 @@ static void take_turn(void *context)
         struct request *request = embedded->unread;
 
         DL_DELETE(embedded->unread, request);
+        DL_APPEND2(embedded->taken, request, prev_taken, next_taken);
         embedded->allowed.calls--;
         embedded->allowed.bytes -= MIN(embedded->allowed.bytes, request->delivery.envelope.size);
         queue->events->taken(queue->context, &request->delivery);
@@ -90,7 +95,7 @@ static struct request *post_news(struct delivery *delivery, enum news news)
 
     if (request->news == NEWS_NONE)
         DL_APPEND(embedded->with_news, request);
-    request->news = news;
+    request->news = MAX(request->news, news);
     loop_defer(embedded->loop, &embedded->turn);
     return request;
 }
@@ -149,6 +154,23 @@ static void send_request(struct client *client, struct slice job_id, struct slic
     loop_defer(embedded->loop, &embedded->turn);
 }
 
+/* The worker kills a call whose delivery is released unasked. */
+static void abandon(struct client *client, struct slice job_id)
+{
+    struct embedded *embedded = CONTAINER_OF(client, struct embedded, client);
+    struct request *request, *next;
+
+    DL_FOREACH2(embedded->taken, request, next_taken)
+        if (slice_equal(request->delivery.job_id, job_id))
+            post_news(&request->delivery, NEWS_ABANDONED);
+    DL_FOREACH_SAFE(embedded->unread, request, next) {
+        if (slice_equal(request->delivery.job_id, job_id)) {
+            DL_DELETE(embedded->unread, request);
+            free_request(request);
+        }
+    }
+}
+
 static void close_client(struct client *client)
 {
     struct embedded *embedded = CONTAINER_OF(client, struct embedded, client);
@@ -173,7 +195,8 @@ static void on_stopped(void *context, UNUSED const struct error *failure)
 
 struct client *embedded_client_open(struct net *net, const struct config *config)
 {
-    static const struct client_ops client_ops = {.send = send_request, .close = close_client};
+    static const struct client_ops client_ops = {
+        .send = send_request, .close = close_client, .abandon = abandon};
     static const struct queue_ops queue_ops = {
         .allow = allow,
         .begin = begin,
