@@ -62,28 +62,24 @@ static void read_characters(struct slice text, const struct reading *reading, st
 static bool read_lines(struct slice text, const struct reading *reading, struct excerpt *excerpt,
                        struct error *err)
 {
-    for (struct slice line; text.size > 0;) {
-        if (!pattern_find_line(reading->filter, text, &line, err))
-            return false;
+    struct slice line;
 
+    while (pattern_find_line(reading->filter, text, &line, err)) {
         size_t passed = line.size > 0 ? (size_t)(line.data - text.data) : text.size;
         bool fits = excerpt->size + line.size <= reading->max_bytes;
 
         excerpt->place.offset += passed;
-        excerpt->place.more = !fits && excerpt->size > 0;
-        if (line.size == 0 || excerpt->place.more)
-            break;
-
-        struct slice shown = fits ? line : utf8_without_stub(slice_head(line, reading->max_bytes));
-
-        take(excerpt, shown);
-        drop(excerpt, line.size - shown.size);
+        excerpt->place.more = line.size > 0;
+        if (line.size == 0 || (!fits && excerpt->size > 0))
+            return true;
+        take(excerpt, fits ? line : utf8_without_stub(slice_head(line, reading->max_bytes)));
+        if (!fits) {
+            drop(excerpt, line.size - excerpt->size);
+            return true;
+        }
         text = slice_after(text, passed + line.size);
-        excerpt->place.more = !fits && text.size > 0;
-        if (!fits)
-            break;
     }
-    return true;
+    return false;
 }
 
 bool backlog_read(const struct backlog *backlog, const struct reading *reading, struct excerpt *excerpt,

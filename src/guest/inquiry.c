@@ -240,8 +240,9 @@ static void put_answer(struct link *link, struct inquiry *inquiry)
     for (size_t i = 0; i < FRAME_STREAMS && inquiry->findings && !inquiry->sieve; i++) {
         const struct excerpt *excerpt = &inquiry->findings->streams[i];
 
-        frame_put_prefixed(&link->output, FRAME_STDOUT + i, inquiry->call, BYTES_OF(offset),
-                           (struct slice){excerpt->bytes, excerpt->size});
+        if (excerpt->size > 0)
+            frame_put_prefixed(&link->output, FRAME_STDOUT + i, inquiry->call, BYTES_OF(offset),
+                               (struct slice){excerpt->bytes, excerpt->size});
     }
     background_put_state(link, inquiry->call, &inquiry->state);
 }

@@ -135,7 +135,8 @@ def test_output_is_read_by_offset(session):
 def test_characters_and_lines_are_not_split(session):
     s = session()
     process = s.start(rf"printf 'no\nid 1\r\nid \342\202'; {gate('a')}; printf '\254\nid \342'")
-    raw = s.read(process, wait_seconds=60)
+    wait_for(lambda: s.read(process)["stdout_offset"] >= 12)
+    raw = s.read(process)
     lines = s.read(process, filter=r"^id \S$")
     assert (raw["stdout"], raw["stdout_offset"]) == ("no\nid 1\r\nid ", 12)
     assert (lines["stdout"], lines["stdout_offset"]) == ("id 1\r\n", 9)
@@ -181,6 +182,16 @@ def test_only_the_latest_output_is_kept(session):
         assert s.read(process)["stdout"]
         s.end(s.start("yes | head -c 2000"))
     assert "forgotten" in s.call("process_output", process_id=process)["error"]
+
+
+def test_the_last_processes_to_end_stay_readable(session):
+    s = session()
+    oldest = s.start(gate("a"))
+    ended = [s.end(s.start(["true"]))["process_id"] for _ in range(64)]
+    s.run("touch a")
+    s.end(oldest)
+    kinds = [s.call("process_kill", process_id=process).kind for process in (oldest, *ended[:2])]
+    assert kinds == [None, "tool_error", None]
 
 
 def test_a_read_fits_in_a_result(worker, client):
