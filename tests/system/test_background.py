@@ -6,12 +6,21 @@ import signal
 from pathlib import Path
 
 import pytest
-from jobs import is_alive
 
 from harness import wait_for
+from jobs import is_alive
 
 LIMIT = 16
 SLEEP = "echo $$; exec sleep 600"
+FILL_WITH_PROCESSES = """
+import os, signal
+try:
+    while os.fork():
+        pass
+except OSError:
+    os.write(1, b"full")
+signal.pause()
+"""
 
 
 class Session:
@@ -276,8 +285,7 @@ def test_a_process_at_the_limits_of_its_container(worker, client):
     )
     assert s.end(busy["result"]["process_id"])["stopped_by"] == "cpu_seconds"
 
-    code = "import os, signal\ntry:\n while os.fork(): pass\nexcept OSError:\n os.write(1, b'full')\nsignal.pause()"
-    process = s.start(["python3", "-c", code])
+    process = s.start(["python3", "-c", FILL_WITH_PROCESSES])
     assert s.read(process, wait_seconds=60)["stdout"] == "full"
     assert not s.kill(process)["running"]
     assert s.run("echo room") == "room\n"
