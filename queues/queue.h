@@ -26,6 +26,7 @@ struct delivery {
 
     /* The taker's to set. */
     void *owner;
+    bool streams;   /* the caller asked for events */
     bool unhurried; /* the next operation may wait a few milliseconds, to share a trip to the broker */
 };
 
@@ -116,8 +117,11 @@ struct queue_ops {
     void (*close)(struct queue *queue);
 
     /* Stores a message for a job that has not been settled or handed back. Messages keep their order, share
-     * trips to the broker, and are stored before the job's reply. NULL if only a reply can go back. */
+     * trips to the broker, and are stored before the job's reply. */
     void (*publish)(struct delivery *delivery, const struct message *message);
+
+    /* The bytes of a job's messages that are still in this process. NULL if the queue keeps none. */
+    size_t (*backlog)(const struct delivery *delivery);
 
     /* Stores a new request, whose reply goes to `replies`. Copies the slices. NULL if there is no broker, so
      * that a request does not outlive the worker. */

@@ -79,14 +79,45 @@ static void abandon_addition(const struct kafka_queue *queue, struct hold *hold)
     hold_end_addition(hold, &err);
 }
 
+/* Sends the messages that have waited, or with none, the reply if that has. */
+static void send_what_is_behind(struct kafka_queue *queue, struct hold *sender)
+{
+    struct hold *message;
+    struct hold *next;
+
+    DL_FOREACH_SAFE(queue->holds[HOLD_BEHIND], message, next) {
+        if (message->sender == sender) {
+            hold_move(message, HOLD_DUE);
+            sender->messages_under_way++;
+        }
+    }
+    if (sender->messages_under_way == 0 && sender->state == HOLD_BEHIND)
+        hold_move(sender, HOLD_DUE);
+    outbox_hurry(queue);
+}
+
+static void end_message(struct kafka_queue *queue, const struct hold *message)
+{
+    struct hold *sender = message->sender;
+
+    sender->unstored_bytes -= message->result.size;
+    if (message->state != HOLD_BEHIND && --sender->messages_under_way == 0)
+        send_what_is_behind(queue, sender);
+}
+
 static void orphan_messages(struct kafka_queue *queue, const struct hold *sender)
 {
     struct hold *message;
+    struct hold *next;
 
     for (int state = HOLD_DUE; state <= HOLD_DELAYED; state++)
-        DL_FOREACH(queue->holds[state], message)
-            if (message->sender == sender)
-                message->sender = NULL;
+        DL_FOREACH_SAFE(queue->holds[state], message, next) {
+            if (message->sender != sender)
+                continue;
+            message->sender = NULL;
+            if (state == HOLD_BEHIND)
+                hold_move(message, HOLD_DROPPED);
+        }
 }
 
 void hold_release(struct hold *hold)
@@ -96,12 +127,10 @@ void hold_release(struct hold *hold)
     if (hold->entry)
         hold->entry->holder = NULL;
     DL_DELETE(queue->holds[hold->state], hold);
-    if (hold->unstored_messages > 0)
+    if (hold->messages_under_way > 0)
         orphan_messages(queue, hold);
-    if (hold->sender && --hold->sender->unstored_messages == 0 && hold->sender->state == HOLD_BEHIND) {
-        hold_move(hold->sender, HOLD_DUE);
-        outbox_hurry(queue);
-    }
+    if (hold->sender)
+        end_message(queue, hold);
     if (hold->addition)
         abandon_addition(queue, hold);
     if (hold->delivery.owner)

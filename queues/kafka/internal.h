@@ -28,7 +28,7 @@ enum hold_state {
     HOLD_AWAITING_COMMIT, /* `begun` is owed, once a commit has been made and answered */
     HOLD_IN_COMMIT,
     HOLD_DUE,    /* settled, and to be published */
-    HOLD_BEHIND, /* settled, but its messages go first */
+    HOLD_BEHIND, /* a reply or a message, which waits for its job's earlier messages */
     HOLD_PUBLISHING,
     HOLD_CROWDED, /* its batch was too large, which may be its neighbours' fault */
     HOLD_PUBLISHING_ALONE,
@@ -56,7 +56,8 @@ struct hold {
     bool omits_envelope; /* which is too large for `dead` */
     follow_up_writer *owed_follow_up;
     bool silent;
-    size_t unstored_messages;
+    size_t unstored_bytes;     /* of its messages */
+    size_t messages_under_way; /* those that are not BEHIND */
 
     /* Of a message */
     const char *kind;    /* the header that marks it */
@@ -183,6 +184,7 @@ void kafka_take_reset(struct kafka_queue *queue);
 
 /* outbox.c */
 void outbox_settle(struct delivery *delivery, const struct reply *reply);
+size_t outbox_backlog(const struct delivery *delivery);
 void outbox_publish(struct delivery *delivery, const struct message *message);
 void outbox_add(struct queue *base, struct addition *addition, struct slice job_id, struct slice envelope);
 void outbox_flush(struct kafka_queue *queue);

@@ -69,7 +69,7 @@ void outbox_settle(struct delivery *delivery, const struct reply *reply)
     hold->owes_dead_letter = reply->dead;
     hold->owed_follow_up = reply->follow_up;
     hold->silent = reply->silent;
-    hold_move(hold, hold->unstored_messages > 0 ? HOLD_BEHIND : HOLD_DUE);
+    hold_move(hold, hold->messages_under_way > 0 ? HOLD_BEHIND : HOLD_DUE);
     schedule(queue, delivery->unhurried);
 }
 
@@ -82,8 +82,18 @@ void outbox_publish(struct delivery *delivery, const struct message *message)
     buf_append(&hold->result, message->body);
     hold->kind = message->kind == MESSAGE_PENDING ? "pending" : "event";
     hold->sender = hold_of(delivery);
-    hold->sender->unstored_messages++;
+    hold->sender->unstored_bytes += message->body.size;
+    if (hold->sender->messages_under_way > 0) {
+        hold_move(hold, HOLD_BEHIND); /* or it would overtake one that has to be sent again */
+        return;
+    }
+    hold->sender->messages_under_way++;
     schedule(queue, delivery->unhurried);
+}
+
+size_t outbox_backlog(const struct delivery *delivery)
+{
+    return CONTAINER_OF(delivery, struct hold, delivery)->unstored_bytes;
 }
 
 static void copy_envelope(struct delivery *delivery, UNUSED struct slice result, struct buf *envelope)

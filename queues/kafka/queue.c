@@ -281,6 +281,7 @@ struct queue *kafka_queue_open(struct net *net, const struct queue_config *confi
         .hand_back = hand_back,
         .close = close_queue,
         .publish = outbox_publish,
+        .backlog = outbox_backlog,
         .add = outbox_add,
     };
     struct kafka_queue *queue = mem_alloc(sizeof(*queue));

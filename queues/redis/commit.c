@@ -71,6 +71,7 @@ static void leave_due(struct redis_queue *queue, struct hold *hold)
 static void drop_letter(struct hold *hold, struct letter *letter)
 {
     DL_DELETE(hold->letters, letter);
+    hold->letter_bytes -= letter->message.body.size;
     free(letter);
 }
 
@@ -96,7 +97,14 @@ void commit_publish(struct delivery *delivery, const struct message *message)
     letter->message.destination = slice_copy(&at, message->destination);
     letter->message.body = slice_copy(&at, message->body);
     DL_APPEND(hold->letters, letter);
-    make_due(hold);
+    hold->letter_bytes += message->body.size;
+    if (!hold->was_refused)
+        make_due(hold);
+}
+
+size_t commit_backlog(const struct delivery *delivery)
+{
+    return CONTAINER_OF(delivery, struct hold, delivery)->letter_bytes;
 }
 
 void commit_begin(struct delivery *delivery, unsigned attempt, bool awaited)
@@ -164,6 +172,9 @@ static void apply(struct redis_queue *queue, const struct change *change, char o
         return;
     }
     hold->in_batch = false;
+    hold->was_refused = outcome == OUTCOME_RETRY;
+    if (hold->letters && !hold->was_refused)
+        make_due(hold);
     if (outcome == OUTCOME_RETRY) {
         if (!timer_is_set(queue->commit.retry))
             timer_start(queue->commit.retry, RETRY_MS);
@@ -275,13 +286,14 @@ static void send_batch(struct redis_queue *queue)
         add_change(writer, &commit->batch[i]);
 }
 
+/* One place is kept for the change that follows a hold's messages. */
 static bool has_room(const struct commit *commit, size_t bytes)
 {
-    return commit->batch_size < BATCH_CHANGES && bytes < BATCH_BYTES;
+    return commit->batch_size < BATCH_CHANGES - 1 && bytes < BATCH_BYTES;
 }
 
-/* Adds a hold's messages to the batch, and then its own change. What does not fit waits behind other holds.
- */
+/* Adds a hold's messages to the batch, and then its own change. If some must wait for another batch, that
+ * change only renews the lease. */
 static void enlist(struct redis_queue *queue, struct hold *hold, size_t *bytes)
 {
     struct commit *commit = &queue->commit;
@@ -292,12 +304,9 @@ static void enlist(struct redis_queue *queue, struct hold *hold, size_t *bytes)
         commit->batch[commit->batch_size++] = (struct change){hold, VERB_PUBLISH, hold->attempts, letter};
         *bytes += letter->message.body.size;
     }
-    if (letter || commit->batch_size == BATCH_CHANGES) {
-        DL_APPEND(commit->due, hold);
-        return;
-    }
     hold->in_batch = true;
-    commit->batch[commit->batch_size++] = (struct change){hold, hold->verb, hold->attempts, NULL};
+    commit->batch[commit->batch_size++] =
+        (struct change){hold, letter ? VERB_HOLD : hold->verb, hold->attempts, NULL};
     *bytes += hold->reply.result.size + hold->follow_up.size +
               (carries_envelope(hold->verb) ? hold->delivery.envelope.size : 0);
 }

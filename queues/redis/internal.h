@@ -50,9 +50,11 @@ struct hold {
     char *reply_bytes;
     struct buf follow_up;
     struct letter *letters; /* which go first */
-    struct repeat *repeat;  /* of its `pending`, while that goes on */
+    size_t letter_bytes;
+    struct repeat *repeat; /* of its `pending`, while that goes on */
 
     bool in_batch;
+    bool was_refused;         /* new letters wait for the next try */
     struct hold *prev, *next; /* in `commit.due`, if `prev` is set */
 };
 
@@ -178,6 +180,7 @@ void commit_init(struct redis_queue *queue);
 void commit_free(struct redis_queue *queue);
 void commit_begin(struct delivery *delivery, unsigned attempt, bool awaited);
 void commit_publish(struct delivery *delivery, const struct message *message);
+size_t commit_backlog(const struct delivery *delivery);
 void commit_settle(struct delivery *delivery, const struct reply *reply);
 void commit_hand_back(struct delivery *delivery, struct slice job_id, unsigned attempts);
 

@@ -261,6 +261,7 @@ struct queue *redis_queue_open(struct net *net, const struct queue_config *confi
         .hand_back = commit_hand_back,
         .close = close_queue,
         .publish = commit_publish,
+        .backlog = commit_backlog,
         .add = additions_add,
     };
 
