@@ -23,6 +23,10 @@ struct client_events {
 
     /* A request may have run, and its reply cannot come. If this is NULL, `reply` brings `worker_lost`. */
     void (*lost)(void *context, struct slice job_id, const struct error *cause);
+
+    /* An event of a request that has `stream`, as it came: see wire/output.h. It must not abandon() that
+     * request. May be NULL. */
+    void (*output)(void *context, struct slice job_id, struct slice event);
 };
 
 struct client_ops {
@@ -51,6 +55,12 @@ struct client {
     const struct client_events *events;
     void *context;
 };
+
+static inline void client_tell_output(const struct client *client, struct slice job_id, struct slice event)
+{
+    if (client->events->output)
+        client->events->output(client->context, job_id, event);
+}
 
 /* Starts to connect. `config` must outlive the client. */
 struct client *client_open(struct net *net, const struct queue_config *config, struct error *err);

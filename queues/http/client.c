@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "net/sse.h"
 #include "wire/result.h"
 
 #include <curl/curl.h>
@@ -26,6 +27,8 @@ struct call {
     struct http_exchange *exchange; /* NULL while unsent */
     struct slice job_id;
     struct slice envelope;
+    bool is_streamed;
+    struct sse_reader stream; /* which stops at the result */
     struct call *prev, *next;
     char text[]; /* the job id, then the envelope */
 };
@@ -55,13 +58,19 @@ static void schedule(struct http_client *http)
     loop_defer(net_loop(http->net), &http->turn);
 }
 
+static void free_call(struct call *call)
+{
+    sse_free(&call->stream);
+    free(call);
+}
+
 static void answer(struct call *call, struct slice result)
 {
     struct http_client *http = call->http;
 
     http->freed_places++;
     http->client.events->reply(http->client.context, call->job_id, result);
-    free(call);
+    free_call(call);
 }
 
 static void answer_with_failure(struct call *call, const struct error *failure)
@@ -71,7 +80,7 @@ static void answer_with_failure(struct call *call, const struct error *failure)
 
     if (failure->kind == ERROR_WORKER_LOST && client->events->lost) {
         client->events->lost(client->context, call->job_id, failure);
-        free(call);
+        free_call(call);
         return;
     }
     result_write(&result, &(struct result){.failure = failure, .facts.job_id = call->job_id});
@@ -158,6 +167,36 @@ static void on_refusal(struct call *call, const struct http_response *response, 
     }
 }
 
+static bool has_streamed_result(const struct call *call)
+{
+    return call->stream.is_whole && slice_equal(buf_slice(&call->stream.name), SLICE(EVENT_RESULT));
+}
+
+static void on_stream(void *context, struct slice bytes)
+{
+    struct call *call = context;
+    struct sse_reader *stream = &call->stream;
+
+    call->is_streamed = true;
+    if (stream->input.size + stream->data.size <= MAX_RESULT_BYTES)
+        buf_append(&stream->input, bytes);
+    while (!has_streamed_result(call) && sse_next(stream))
+        if (slice_equal(buf_slice(&stream->name), SLICE(EVENT_OUTPUT)) && !call->http->closing)
+            client_tell_output(&call->http->client, call->job_id, buf_slice(&stream->data));
+}
+
+static void on_stream_end(struct call *call)
+{
+    struct error err;
+
+    if (has_streamed_result(call)) {
+        answer(call, buf_slice(&call->stream.data));
+        return;
+    }
+    error_set(&err, ERROR_WORKER_LOST, "%s ended the call's events with no result", call->http->config->name);
+    answer_with_failure(call, &err);
+}
+
 static void on_response(struct call *call, const struct http_response *response)
 {
     struct error scratch;
@@ -166,7 +205,9 @@ static void on_response(struct call *call, const struct http_response *response)
     call->http->reached = true;
     if (response->status != HTTP_UNAVAILABLE)
         call->http->trouble_since_us = 0;
-    if (http_is_success(response->status) && result.size > 0)
+    if (call->is_streamed)
+        on_stream_end(call);
+    else if (http_is_success(response->status) && result.size > 0)
         answer(call, result);
     else
         on_refusal(call, response, result);
@@ -182,7 +223,7 @@ static void on_done(void *context, const struct http_response *response, const s
     call->exchange = NULL;
     schedule(http);
     if (http->closing)
-        free(call);
+        free_call(call);
     else if (response)
         on_response(call, response);
     else if (err->kind == ERROR_UNAVAILABLE)
@@ -204,6 +245,7 @@ static void post(struct http_client *http, struct call *call)
         .headers = headers,
         .body = call->envelope,
         .max_body_bytes = MAX_RESULT_BYTES,
+        .streamed_type = SSE_TYPE,
         .at_most_once = true,
     };
 
@@ -211,7 +253,7 @@ static void post(struct http_client *http, struct call *call)
     DL_DELETE(http->unsent, call);
     DL_APPEND(http->in_flight, call);
     http->in_flight_count++;
-    call->exchange = http_send(http->net, &request, (struct http_events){.done = on_done}, call);
+    call->exchange = http_send(http->net, &request, (struct http_events){on_stream, on_done}, call);
 }
 
 static void on_probed(void *context, const struct http_response *response, const struct error *err)
@@ -259,7 +301,7 @@ static void free_calls(struct call *calls)
 
     DL_FOREACH_SAFE(calls, call, next) {
         http_cancel(call->exchange);
-        free(call);
+        free_call(call);
     }
 }
 
@@ -333,7 +375,7 @@ static bool recall(struct client *client, struct slice job_id)
     if (!call)
         return false;
     DL_DELETE(http->unsent, call);
-    free(call);
+    free_call(call);
     return true;
 }
 
@@ -347,7 +389,7 @@ static void abandon(struct client *client, struct slice job_id)
     DL_DELETE(http->in_flight, call);
     http->in_flight_count--;
     http_cancel(call->exchange);
-    free(call);
+    free_call(call);
     schedule(http);
 }
 

@@ -9,3 +9,7 @@ struct queue *http_queue_open(struct loop *loop, struct http_server *server,
                               const struct http_config *config);
 
 struct client *http_client_open(struct net *net, const struct queue_config *config, struct error *err);
+
+/* The names of the server-sent events. */
+#define EVENT_OUTPUT "output"
+#define EVENT_RESULT "result"

@@ -1,15 +1,21 @@
 /* POST /run as a queue. The hold on a request is its connection: when the caller hangs up, the hold is lost.
- */
+ *
+ * A caller who asked for events gets a feed of them. It begins as late as it can, for until then a job that
+ * is handed back can still be answered with a status that says to send it again. */
 #include "queues/http/open.h"
 
 #include "base/clock.h"
 #include "base/random.h"
+#include "net/sse.h"
+#include "wire/result.h"
 
 #include <inttypes.h>
 #include <utlist.h>
 
 enum {
     REVIEW_MS = 100,
+    FIRST_KEEP_ALIVE_MS = 1000,
+    KEEP_ALIVE_MS = 10000,
 
     /* The longest wait while the worker can run nothing. It covers a start, but not an outage. */
     UNABLE_WAIT_US = 5 * US_PER_SECOND,
@@ -29,6 +35,8 @@ struct request {
     struct buf envelope;
     struct buf job_id;
     int64_t arrived_at_us;
+    bool is_feeding;
+    struct timer *keep_alive;    /* once a call that streams has begun */
     struct request *prev, *next; /* among those waiting, or those with news */
 };
 
@@ -57,6 +65,7 @@ static struct http_queue *queue_of(const struct request *request)
 
 static void free_request(struct request *request)
 {
+    timer_free(request->keep_alive);
     buf_free(&request->envelope);
     buf_free(&request->job_id);
     free(request);
@@ -225,10 +234,67 @@ static void allow(struct queue *queue, struct allowance allowance)
         loop_defer(http->loop, &http->turn);
 }
 
+static struct buf *feed(struct request *request)
+{
+    if (!request->is_feeding)
+        http_begin_feed(request->incoming, SSE_TYPE);
+    request->is_feeding = true;
+    if (request->keep_alive)
+        timer_start(request->keep_alive, KEEP_ALIVE_MS);
+    return http_feed(request->incoming);
+}
+
+static void keep_alive(void *context)
+{
+    struct request *request = context;
+
+    if (request->incoming)
+        buf_append_text(feed(request), SSE_KEEP_ALIVE);
+}
+
 static void begin(struct delivery *delivery, UNUSED unsigned attempt, bool awaited)
 {
+    struct request *request = CONTAINER_OF(delivery, struct request, delivery);
+
+    if (delivery->streams && !request->keep_alive) {
+        request->keep_alive = timer_new(queue_of(request)->loop, keep_alive, request);
+        timer_start(request->keep_alive, FIRST_KEEP_ALIVE_MS);
+    }
     if (awaited)
-        post_news(CONTAINER_OF(delivery, struct request, delivery), STATE_BEGUN);
+        post_news(request, STATE_BEGUN);
+}
+
+static void publish(struct delivery *delivery, const struct message *message)
+{
+    struct request *request = CONTAINER_OF(delivery, struct request, delivery);
+
+    if (request->incoming)
+        sse_put(feed(request), EVENT_OUTPUT, message->body);
+}
+
+static size_t backlog(const struct delivery *delivery)
+{
+    const struct request *request = CONTAINER_OF(delivery, struct request, delivery);
+
+    return request->incoming ? http_unsent_bytes(request->incoming) : 0;
+}
+
+static void end_feed(struct request *request, struct slice result)
+{
+    sse_put(feed(request), EVENT_RESULT, result);
+    http_end_feed(request->incoming);
+}
+
+static void break_off_feed(struct request *request, struct slice job_id)
+{
+    AUTO_BUF struct buf result = {0};
+    struct error err;
+
+    error_set(
+        &err, ERROR_WORKER_LOST,
+        "the worker had to give the call up, and it may have had effects: send it again if that is safe");
+    result_write(&result, &(struct result){.failure = &err, .facts.job_id = job_id});
+    end_feed(request, buf_slice(&result));
 }
 
 static void end(struct request *request)
@@ -241,16 +307,20 @@ static void settle(struct delivery *delivery, const struct reply *reply)
 {
     struct request *request = CONTAINER_OF(delivery, struct request, delivery);
 
-    if (request->incoming)
+    if (request->incoming && delivery->streams)
+        end_feed(request, reply->result);
+    else if (request->incoming)
         http_reply(request->incoming, HTTP_OK, HTTP_JSON, reply->result);
     end(request);
 }
 
-static void hand_back(struct delivery *delivery, UNUSED struct slice job_id, UNUSED unsigned attempts)
+static void hand_back(struct delivery *delivery, struct slice job_id, UNUSED unsigned attempts)
 {
     struct request *request = CONTAINER_OF(delivery, struct request, delivery);
 
-    if (request->incoming)
+    if (request->incoming && request->is_feeding)
+        break_off_feed(request, job_id);
+    else if (request->incoming)
         turn_away(queue_of(request), request->incoming, false);
     end(request);
 }
@@ -268,7 +338,14 @@ static void close_queue(struct queue *queue)
 struct queue *http_queue_open(struct loop *loop, struct http_server *server, const struct http_config *config)
 {
     static const struct queue_ops ops = {
-        .allow = allow, .begin = begin, .settle = settle, .hand_back = hand_back, .close = close_queue};
+        .allow = allow,
+        .begin = begin,
+        .settle = settle,
+        .hand_back = hand_back,
+        .close = close_queue,
+        .publish = publish,
+        .backlog = backlog,
+    };
     struct http_queue *http = mem_alloc(sizeof(*http));
 
     http->queue = (struct queue){.ops = &ops, .name = "HTTP", .weight = 1};

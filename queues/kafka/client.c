@@ -121,9 +121,15 @@ static void on_report(struct kafka_client *client, const rd_kafka_message_t *rep
                      (struct slice){report->payload, report->len});
 }
 
-static bool is_final(const rd_kafka_message_t *reply)
+static void pass_on(const struct client *client, const rd_kafka_message_t *reply)
 {
-    return kafka_header(reply, "pending").size == 0 && kafka_header(reply, "event").size == 0;
+    struct slice job_id = kafka_header(reply, "job_id");
+    struct slice value = {reply->payload, reply->len};
+
+    if (kafka_header(reply, "event").size > 0)
+        client_tell_output(client, job_id, value);
+    else if (kafka_header(reply, "pending").size == 0)
+        client->events->reply(client->context, job_id, value);
 }
 
 static void on_event(void *context, rd_kafka_event_t *event)
@@ -135,9 +141,8 @@ static void on_event(void *context, rd_kafka_event_t *event)
          !client->closing && (message = rd_kafka_event_message_next(event));) {
         if (rd_kafka_event_type(event) == RD_KAFKA_EVENT_DR)
             on_report(client, message, count);
-        else if (!message->err && is_final(message))
-            client->client.events->reply(client->client.context, kafka_header(message, "job_id"),
-                                         (struct slice){message->payload, message->len});
+        else if (!message->err)
+            pass_on(&client->client, message);
     }
 }
 

@@ -172,9 +172,13 @@ static void on_entry(struct follower *replies, const redisReply *fields)
 {
     struct redis_client *client = CONTAINER_OF(replies, struct redis_client, replies);
     struct slice result = redis_field(fields, SLICE("result"));
+    struct slice event = redis_field(fields, SLICE("event"));
+    struct slice job_id = redis_field(fields, SLICE("job_id"));
 
-    if (result.size > 0 && is_final(fields))
-        client->client.events->reply(client->client.context, redis_field(fields, SLICE("job_id")), result);
+    if (event.size > 0)
+        client_tell_output(&client->client, job_id, event);
+    else if (result.size > 0 && is_final(fields))
+        client->client.events->reply(client->client.context, job_id, result);
 }
 
 static void announce_ready(struct redis_client *client)

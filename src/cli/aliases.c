@@ -93,7 +93,7 @@ static int run(int argc, char **argv)
     log_set_level(LOG_LEVEL_NONE);
     write_envelope(&envelope, argv + optind);
 
-    int status = exchange_once(config, buf_slice(&envelope), &result);
+    int status = exchange_once(config, buf_slice(&envelope), &result, NULL);
 
     return status == CLI_OK ? report(buf_slice(&result)) : status;
 }

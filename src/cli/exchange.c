@@ -4,11 +4,17 @@
 #include "cli/cli.h"
 #include "worker/embedded.h"
 
+enum {
+    RETRY_WRITE_MS = 10
+};
+
 struct exchange {
     struct app app;
     struct client *client; /* NULL once it is closing */
     struct slice envelope;
     struct buf *result;
+    struct echo *echo;
+    struct timer *retry_write;
 };
 
 static void hang_up(void *context)
@@ -35,15 +41,32 @@ static void on_reply(void *context, UNUSED struct slice job_id, struct slice res
     hang_up(exchange);
 }
 
+static void write_output(void *context)
+{
+    struct exchange *exchange = context;
+
+    if (!echo_write_some(exchange->echo))
+        timer_start(exchange->retry_write, RETRY_WRITE_MS);
+}
+
+static void on_output(void *context, UNUSED struct slice job_id, struct slice event)
+{
+    struct exchange *exchange = context;
+
+    echo_event(exchange->echo, event);
+    write_output(exchange);
+}
+
 static void on_closed(void *context)
 {
     loop_stop(((struct exchange *)context)->app.loop);
 }
 
-int exchange_once(const struct config *config, struct slice envelope, struct buf *result)
+int exchange_once(const struct config *config, struct slice envelope, struct buf *result, struct echo *echo)
 {
-    static const struct client_events events = {.ready = on_ready, .reply = on_reply, .closed = on_closed};
-    struct exchange exchange = {.envelope = envelope, .result = result};
+    static const struct client_events events = {
+        .ready = on_ready, .reply = on_reply, .closed = on_closed, .output = on_output};
+    struct exchange exchange = {.envelope = envelope, .result = result, .echo = echo};
     struct error err;
 
     if (!app_open(&exchange.app, hang_up, &exchange, &err))
@@ -51,7 +74,9 @@ int exchange_once(const struct config *config, struct slice envelope, struct buf
     exchange.client = embedded_client_open(exchange.app.net, config);
     exchange.client->events = &events;
     exchange.client->context = &exchange;
+    exchange.retry_write = timer_new(exchange.app.loop, write_output, &exchange);
     loop_run(exchange.app.loop);
+    timer_free(exchange.retry_write);
     app_close(&exchange.app);
     return result->size > 0 ? CLI_OK : 128 + exchange.app.signal;
 }

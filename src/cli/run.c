@@ -2,7 +2,6 @@
 #include "base/log.h"
 #include "cli/cli.h"
 #include "cli/exchange.h"
-#include "wire/output.h"
 
 #include <stdio.h>
 
@@ -53,6 +52,8 @@ static bool write_envelope(struct buf *out, const struct request *request, size_
 
     buf_append_byte(out, '{');
     json_put_text(out, strchr(tool, ':') ? "tool_import_path" : "tool", tool);
+    if (!request->json && (strcmp(tool, "shell") == 0 || strcmp(tool, "python") == 0))
+        json_put_raw(out, "stream", SLICE("true"));
     if (request->timeout_seconds > 0)
         buf_printf(out, ",\"timeout_seconds\":%.17g", request->timeout_seconds);
     if (!json_parse(slice_of(request->arguments), &arguments, err) ||
@@ -70,32 +71,24 @@ static bool write_envelope(struct buf *out, const struct request *request, size_
     return true;
 }
 
-static void print_stream(FILE *out, struct slice payload, enum output_stream stream)
+static void print_payload(struct slice payload, bool of_process, struct echo *echo)
 {
-    AUTO_BUF struct buf bytes = {0};
+    bool is_whole = !of_process || echo_complete(echo, payload);
 
-    output_read(&bytes, payload, stream);
-    fwrite(buf_text(&bytes), 1, bytes.size, out);
-    fflush(out);
-}
-
-static void print_payload(struct slice payload, bool of_process)
-{
+    echo_flush(echo);
     if (!of_process) {
         if (json_type(payload) != JSON_NULL)
             printf("%.*s\n", SLICE_ARG(payload));
         return;
     }
-    print_stream(stdout, payload, OUTPUT_STDOUT);
-    print_stream(stderr, payload, OUTPUT_STDERR);
-    if (json_is_true(json_get(payload, "truncated")))
+    if (!is_whole)
         fputs("toolq: the middle of the output was dropped; `max_output_bytes` sets how much is kept\n",
               stderr);
     if (json_get(payload, "files").size > strlen("{}"))
         fputs("toolq: the result has files; --json shows them\n", stderr);
 }
 
-static int report(struct slice result, bool json)
+static int report(struct slice result, bool json, struct echo *echo)
 {
     struct slice payload = json_get(result, "result");
     struct slice metadata = json_get(result, "metadata");
@@ -109,7 +102,7 @@ static int report(struct slice result, bool json)
     if (json)
         printf("%.*s\n", SLICE_ARG(result));
     else
-        print_payload(payload, of_process);
+        print_payload(payload, of_process, echo);
     if (fflush(stdout) != 0 || ferror(stdout)) {
         error_from_errno(&err, "cannot write the output");
         return cli_fail(&err);
@@ -137,9 +130,10 @@ static int call(const struct config *config, const struct request *request)
     if (!write_envelope(&envelope, request, (size_t)config->max_envelope_bytes, &err))
         return cli_fail(&err);
 
-    int status = exchange_once(config, buf_slice(&envelope), &result);
+    AUTO_ECHO struct echo echo = {0};
+    int status = exchange_once(config, buf_slice(&envelope), &result, &echo);
 
-    return status == CLI_OK ? report(buf_slice(&result), request->json) : status;
+    return status == CLI_OK ? report(buf_slice(&result), request->json, &echo) : status;
 }
 
 static int run(int argc, char **argv)
@@ -189,7 +183,7 @@ const struct command run_command = {
     .summary = "run one call, with no broker",
     .usage = "Usage: toolq run [OPTION]... -- COMMAND [ARGUMENT]...\n"
              "   or: toolq run [OPTION]... --tool NAME [--args JSON]\n"
-             "Runs one call by the policy, prints its output, and exits with its status.\n"
+             "Runs one call by the policy, prints its output as it comes, and exits with its status.\n"
              "A COMMAND of one word is a line for the sandbox's shell.\n\n"
              "      --tool NAME       a tool's name, or its import path (default: shell)\n"
              "      --args JSON       the tool's arguments\n"

@@ -24,6 +24,7 @@ struct http_exchange {
     struct timer *silence;
     uint64_t silence_ms;
     size_t max_body_bytes;
+    const char *streamed_type;
     bool committed; /* an `at_most_once` request has been sent */
     struct error err;
 };
@@ -58,6 +59,13 @@ static void expect_more(struct http_exchange *exchange)
         timer_start(exchange->silence, exchange->silence_ms);
 }
 
+static bool is_streamed(const struct http_exchange *exchange)
+{
+    return exchange->events.data && http_is_success(exchange->response.status) &&
+           slice_starts_with(slice_of(http_header(&exchange->response, "Content-Type") ?: ""),
+                             slice_of(exchange->streamed_type ?: ""));
+}
+
 static size_t on_body(char *bytes, size_t unit UNUSED, size_t size, void *context)
 {
     struct http_exchange *exchange = context;
@@ -68,7 +76,7 @@ static size_t on_body(char *bytes, size_t unit UNUSED, size_t size, void *contex
         return 0;
     }
     buf_append(&exchange->response.body, (struct slice){bytes, size});
-    if (exchange->events.data && http_is_success(exchange->response.status))
+    if (is_streamed(exchange))
         loop_defer(exchange->loop, &exchange->hand_over);
     expect_more(exchange);
     return size;
@@ -157,6 +165,7 @@ struct http_exchange *http_send(struct net *net, const struct http_request *requ
     exchange->hand_over = (struct deferred){.run = hand_over, .context = exchange};
     exchange->complete = (struct deferred){.run = complete, .context = exchange};
     exchange->max_body_bytes = request->max_body_bytes ?: MAX_BODY_BYTES;
+    exchange->streamed_type = request->streamed_type;
     exchange->silence_ms = request->silence_ms;
     exchange->silence = request->silence_ms ? timer_new(exchange->loop, on_silence, exchange) : NULL;
     expect_more(exchange);

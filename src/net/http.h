@@ -11,10 +11,11 @@ struct http_request {
     const char *path;           /* with its query; see http_escape() */
     const char *const *headers; /* "Name: value", ending with NULL; or NULL */
     struct slice body;
-    uint64_t timeout_ms;   /* for the whole exchange; 0 for none */
-    uint64_t silence_ms;   /* for each wait for the next piece of a streamed body; 0 for none */
-    bool own_connection;   /* neither reuse one nor leave one open */
-    size_t max_body_bytes; /* of a collected response; 0 for 16 MiB */
+    uint64_t timeout_ms;       /* for the whole exchange; 0 for none */
+    uint64_t silence_ms;       /* for each wait for the next piece of a streamed body; 0 for none */
+    const char *streamed_type; /* if set, `data` gets only a body of this Content-Type. It is not copied */
+    bool own_connection;       /* neither reuse one nor leave one open */
+    size_t max_body_bytes;     /* of a collected response; 0 for 16 MiB */
 
     /* Never sent twice, as libcurl otherwise does when a reused connection breaks. A failure after it may
      * have arrived is ERROR_WORKER_LOST. */

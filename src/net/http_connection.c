@@ -42,6 +42,21 @@ void http_connection_free(struct http_connection *connection)
         close(connection->socket);
 }
 
+void http_connection_suspend(struct http_connection *connection)
+{
+    connection->suspended = true;
+    MHD_suspend_connection(connection->mhd);
+}
+
+void http_connection_resume(struct http_connection *connection)
+{
+    if (!connection->suspended)
+        return;
+    connection->suspended = false;
+    MHD_resume_connection(connection->mhd);
+    loop_defer(connection->server->loop, &connection->server->run);
+}
+
 static void discard_input(uv_poll_t *poll, int status, UNUSED int events)
 {
     struct http_connection *connection = CONTAINER_OF(poll, struct http_connection, poll);
@@ -72,7 +87,7 @@ static void on_hang_up(uv_poll_t *poll, UNUSED int status, UNUSED int events)
 
     uv_poll_stop(poll);
     connection->hung_up = true;
-    if (connection->phase == PHASE_HELD)
+    if (http_is_held(connection))
         http_incoming_abandon(connection);
 }
 
@@ -122,7 +137,7 @@ void http_connection_check_time(struct http_connection *connection)
     uint64_t spent_ms = http_now_ms(connection->server) - connection->phase_since_ms;
     struct error err;
 
-    if (connection->phase == PHASE_HELD || (double)spent_ms < time_limit_ms(connection))
+    if (http_is_held(connection) || (double)spent_ms < time_limit_ms(connection))
         return;
     if (connection->phase == PHASE_LINGERING) {
         http_connection_free(connection);

@@ -5,17 +5,6 @@
 
 #include <inttypes.h>
 
-static struct http_connection *connection_of(const struct http_incoming *request)
-{
-    return CONTAINER_OF(request, struct http_connection, request);
-}
-
-static void resume(struct http_connection *connection)
-{
-    MHD_resume_connection(connection->mhd);
-    loop_defer(connection->server->loop, &connection->server->run);
-}
-
 static bool is_worth_retrying(int status)
 {
     return status == HTTP_TOO_MANY || status == HTTP_UNAVAILABLE;
@@ -32,24 +21,36 @@ static void add_headers(const struct http_incoming *request, const char *content
         MHD_add_response_header(response, "WWW-Authenticate", "Bearer");
     if (request->status == HTTP_WRONG_METHOD)
         MHD_add_response_header(response, "Allow", request->route->method);
-    if (connection_of(request)->server->draining)
+    if (http_connection_of(request)->server->draining)
         MHD_add_response_header(response, "Connection", "close");
+}
+
+void http_incoming_respond(struct http_incoming *request, int status, const char *content_type,
+                           struct MHD_Response *response)
+{
+    if (!response)
+        abort(); /* out of memory */
+    request->status = status;
+    request->response = response;
+    add_headers(request, content_type);
+}
+
+void http_incoming_finish(struct http_incoming *request, size_t unsent_bytes)
+{
+    struct http_connection *connection = http_connection_of(request);
+
+    request->response_bytes = unsent_bytes;
+    connection->server->response_bytes += unsent_bytes;
+    http_connection_resume(connection);
+    http_enter(connection, PHASE_SENDING);
 }
 
 void http_reply(struct http_incoming *request, int status, const char *content_type, struct slice body)
 {
-    struct http_connection *connection = connection_of(request);
-
-    request->status = status;
-    request->response = MHD_create_response_from_buffer(body.size, (void *)body.data, MHD_RESPMEM_MUST_COPY);
-    if (!request->response)
-        abort(); /* out of memory */
-    add_headers(request, content_type);
-    request->response_bytes = body.size;
-    connection->server->response_bytes += body.size;
-    if (connection->phase == PHASE_HELD)
-        resume(connection);
-    http_enter(connection, PHASE_SENDING);
+    http_incoming_respond(
+        request, status, content_type,
+        MHD_create_response_from_buffer(body.size, (void *)body.data, MHD_RESPMEM_MUST_COPY));
+    http_incoming_finish(request, body.size);
 }
 
 void http_refuse(struct http_incoming *request, int status, const struct error *reason)
@@ -95,7 +96,7 @@ struct slice http_parameter(const struct http_incoming *request, const char *nam
 {
     struct slice value = {0};
 
-    MHD_lookup_connection_value_n(connection_of(request)->mhd, MHD_GET_ARGUMENT_KIND, name, strlen(name),
+    MHD_lookup_connection_value_n(http_connection_of(request)->mhd, MHD_GET_ARGUMENT_KIND, name, strlen(name),
                                   &value.data, &value.size);
     return value;
 }
@@ -104,14 +105,14 @@ void http_hold(struct http_incoming *request, loop_callback *abandoned, void *co
 {
     request->abandoned = abandoned;
     request->context = context;
-    MHD_suspend_connection(connection_of(request)->mhd);
-    http_enter(connection_of(request), PHASE_HELD);
+    http_connection_suspend(http_connection_of(request));
+    http_enter(http_connection_of(request), PHASE_HELD);
 }
 
 void http_incoming_abandon(struct http_connection *connection)
 {
-    http_enter(connection, PHASE_SENDING); /* with no response, which closes the connection */
-    resume(connection);
+    http_enter(connection, PHASE_SENDING); /* with no whole response, which closes the connection */
+    http_connection_resume(connection);
     connection->request.abandoned(connection->request.context);
 }
 
@@ -241,7 +242,7 @@ enum MHD_Result http_incoming_advance(UNUSED void *server, UNUSED struct MHD_Con
     *upload_size = 0;
     if (connection->phase == PHASE_HELD && connection->hung_up)
         http_incoming_abandon(connection);
-    else if (connection->phase == PHASE_SENDING)
+    else if (connection->phase == PHASE_SENDING || connection->phase == PHASE_FEEDING)
         return send_response(connection);
     return MHD_YES;
 }
@@ -256,11 +257,14 @@ void http_incoming_end(UNUSED void *server, UNUSED struct MHD_Connection *mhd, v
 
     struct http_incoming *request = &connection->request;
 
+    if (connection->phase == PHASE_FEEDING)
+        http_incoming_abandon(connection);
     connection->server->body_bytes -= request->body_bytes;
     connection->server->response_bytes -= request->response_bytes;
     if (request->response)
         MHD_destroy_response(request->response);
     buf_free(&request->body);
+    buf_free(&request->unsent);
     *request = (struct http_incoming){0};
     http_enter(connection, PHASE_IDLE);
 }

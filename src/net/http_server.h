@@ -66,3 +66,13 @@ void http_refuse(struct http_incoming *request, int status, const struct error *
 
 /* The 503 of a server that is draining. */
 void http_refuse_as_draining(struct http_incoming *request);
+
+/* Answers a held request with 200, and a body that is written bit by bit. It stays held until
+ * http_end_feed(). */
+void http_begin_feed(struct http_incoming *request, const char *content_type);
+
+/* The buffer to append the next of that body to. Ask again for each write. */
+struct buf *http_feed(struct http_incoming *request);
+
+size_t http_unsent_bytes(const struct http_incoming *request);
+void http_end_feed(struct http_incoming *request);

@@ -1,5 +1,6 @@
 /* What the server's files share: http_server.c listens and drives libmicrohttpd, http_connection.c watches
- * sockets and clocks, http_incoming.c sees a request through, and http_access.c says who may ask. */
+ * sockets and clocks, http_incoming.c sees a request through, http_feed.c a response in pieces, and
+ * http_access.c says who may ask. */
 #pragma once
 
 #include "net/http_server.h"
@@ -9,14 +10,15 @@
 
 #define HTTP_RETRY_AFTER_SECONDS "1"
 
-/*  IDLE -> HEAD -> BODY -> HELD -> SENDING -> IDLE
+/*  IDLE -> HEAD -> BODY -> HELD -> (FEEDING) -> SENDING -> IDLE
  *
  * A refusal skips to SENDING. A connection that ends with its request unread is LINGERING at last. */
 enum http_phase {
     PHASE_IDLE,
     PHASE_HEAD,
     PHASE_BODY,
-    PHASE_HELD, /* suspended in libmicrohttpd, which then does not watch the socket */
+    PHASE_HELD,    /* suspended in libmicrohttpd, which then does not watch the socket */
+    PHASE_FEEDING, /* suspended whenever all that was written has been sent */
     PHASE_SENDING,
     PHASE_LINGERING,
 };
@@ -28,6 +30,8 @@ struct http_incoming {
     size_t response_bytes; /* likewise */
     int status;
     struct MHD_Response *response; /* until libmicrohttpd has it */
+    struct buf unsent;             /* of a feed */
+    bool is_fed_in_full;
     loop_callback *abandoned;
     void *context;
 };
@@ -39,6 +43,7 @@ struct http_connection {
     uv_poll_t poll;
     enum http_phase phase;
     uint64_t phase_since_ms;
+    bool suspended;
     bool hung_up;
     bool unread; /* the caller may still be sending a request that was refused */
     struct http_incoming request;
@@ -85,7 +90,20 @@ static inline void http_enter(struct http_connection *connection, enum http_phas
     connection->phase_since_ms = http_now_ms(connection->server);
 }
 
+static inline struct http_connection *http_connection_of(const struct http_incoming *request)
+{
+    return CONTAINER_OF(request, struct http_connection, request);
+}
+
+/* Whether a handler has the request, and must hear if it goes. */
+static inline bool http_is_held(const struct http_connection *connection)
+{
+    return connection->phase == PHASE_HELD || connection->phase == PHASE_FEEDING;
+}
+
 /* http_connection.c */
+void http_connection_suspend(struct http_connection *connection);
+void http_connection_resume(struct http_connection *connection); /* harmless if it is not suspended */
 void http_connection_notify(void *server, struct MHD_Connection *mhd, void **slot,
                             enum MHD_ConnectionNotificationCode code);
 void http_connection_check_time(struct http_connection *connection);
@@ -99,7 +117,14 @@ enum MHD_Result http_incoming_advance(void *server, struct MHD_Connection *mhd, 
 void http_incoming_end(void *server, struct MHD_Connection *mhd, void **slot,
                        enum MHD_RequestTerminationCode code);
 
-/* Drops a request that is HELD, and tells its handler. */
+/* Takes over a response, to send it when the connection next runs. */
+void http_incoming_respond(struct http_incoming *request, int status, const char *content_type,
+                           struct MHD_Response *response);
+
+/* The response is complete, and this much of it has yet to be sent. */
+void http_incoming_finish(struct http_incoming *request, size_t unsent_bytes);
+
+/* Drops a request that is held, and tells its handler. */
 void http_incoming_abandon(struct http_connection *connection);
 
 /* Refuses a request in the middle, where libmicrohttpd takes no response. The connection must then end. */

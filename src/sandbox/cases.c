@@ -147,6 +147,11 @@ void cases_conclude(const struct call *call, struct answer *answer)
         buf_append_text(&answer->payload, CLOSING);
 }
 
+int64_t cases_index(const struct cases *cases)
+{
+    return cases ? (int64_t)cases->done : OUTPUT_NO_CASE;
+}
+
 void cases_free(struct cases *cases)
 {
     if (!cases)

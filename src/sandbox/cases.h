@@ -14,4 +14,7 @@ bool cases_advance(struct call *call, const struct tool *tool, const struct spec
 /* Answers for all the runs. The first that failed gives the call its error. */
 void cases_conclude(const struct call *call, struct answer *answer);
 
+/* Of the case that is running, from 0; OUTPUT_NO_CASE for NULL. */
+int64_t cases_index(const struct cases *cases);
+
 void cases_free(struct cases *cases);

@@ -57,6 +57,8 @@ static bool request_variable(struct buf *request, const struct json_entry *varia
 bool process_request_env(struct buf *request, const struct envelope *envelope, const struct spec *spec,
                          struct slice env, struct error *err)
 {
+    if (envelope->streams)
+        frame_put(request, FRAME_ENV, 0, SLICE("PYTHONUNBUFFERED=1"));
     process_request_each(request, FRAME_ENV, &spec->env);
     if (envelope->traceparent) {
         AUTO_FREE char *variable = mem_format("TRACEPARENT=%s", envelope->traceparent);

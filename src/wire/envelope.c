@@ -112,12 +112,9 @@ static bool read_webhook(struct envelope *envelope, struct slice value, struct e
 /* To run a call without something that it asked for would be a wrong result. */
 static bool refuse_unsupported(const struct members *members, struct error *err)
 {
-    const char *field = json_is_true(members->stream)   ? "stream"
-                        : members->idempotency_key.size ? "idempotency_key"
-                                                        : NULL;
-
-    return !field ||
-           error_set(err, ERROR_INVALID, "this version of toolq does not support `%s`: leave it out", field);
+    return members->idempotency_key.size == 0 ||
+           error_set(err, ERROR_INVALID,
+                     "this version of toolq does not support `idempotency_key`: leave it out");
 }
 
 static bool decode(struct envelope *envelope, const struct members *members, struct error *err)
@@ -177,6 +174,7 @@ static bool parse(struct envelope *envelope, struct slice text, struct error *er
     /* The way back is read whatever else is wrong. */
     bool ok = json_pick(envelope->json, fields, ARRAY_SIZE(fields), JSON_ALLOW_OTHERS, err);
 
+    envelope->streams = json_is_true(members.stream);
     ok = read_name(&envelope->job_id, members.job_id, "job_id", err) && ok;
     ok = read_name(&envelope->reply_to, members.reply_to, "reply_to", err) && ok;
     return ok && decode(envelope, &members, err);

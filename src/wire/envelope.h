@@ -29,6 +29,7 @@ struct envelope {
     double cpu_seconds;     /* likewise */
     int64_t expires_at_us;  /* wall clock; 0 when absent */
     bool has_version;
+    bool streams;
 };
 
 /* Fails with ERROR_BAD_ENVELOPE. Even then `job_id` and `reply_to` are set if they could be read, so

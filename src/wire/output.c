@@ -4,45 +4,97 @@
 #include "base/json.h"
 #include "base/utf8.h"
 
-static const struct {
+/* The members that hold some bytes: as text, and in base64 too if they are not UTF-8. */
+struct names {
     const char *text;
     const char *exact;
-} names[] = {
+};
+
+static const struct names names[] = {
     [OUTPUT_STDOUT] = {"stdout", "stdout_base64"},
     [OUTPUT_STDERR] = {"stderr", "stderr_base64"},
 };
+static const struct names event_names = {"data", "data_base64"};
 
-static struct slice join(struct slice head, struct slice tail, struct buf *joined)
+static void put_bytes(struct buf *out, const struct names *members, struct slice bytes)
 {
-    buf_append(joined, utf8_without_stub(head));
-    buf_append(joined, utf8_without_remnant(tail));
-    return buf_slice(joined);
-}
-
-void output_put(struct buf *out, enum output_stream stream, struct slice head, struct slice tail)
-{
-    AUTO_BUF struct buf joined = {0};
-    struct slice bytes = tail.size > 0 ? join(head, tail, &joined) : head;
-
-    json_key(out, names[stream].text);
+    json_key(out, members->text);
     if (json_quote(out, bytes))
         return;
-    json_put_raw(out, names[stream].exact, SLICE("\""));
+    json_put_raw(out, members->exact, SLICE("\""));
     base64_encode(out, bytes);
     buf_append_byte(out, '"');
 }
 
-void output_read(struct buf *out, struct slice run, enum output_stream stream)
+static void read_bytes(struct buf *out, struct slice object, const struct names *members)
 {
     AUTO_BUF struct buf text = {0};
-    struct slice encoded = json_get(run, names[stream].exact);
-    struct slice string = encoded.size > 0 ? encoded : json_get(run, names[stream].text);
+    struct slice encoded = json_get(object, members->exact);
+    struct slice string = encoded.size > 0 ? encoded : json_get(object, members->text);
 
     if (json_type(string) != JSON_STRING)
         return;
     json_unquote(&text, string);
     if (encoded.size == 0 || !base64_decode(out, buf_slice(&text)))
         buf_append(out, buf_slice(&text));
+}
+
+void output_put(struct buf *out, enum output_stream stream, struct slice head, struct slice tail)
+{
+    AUTO_BUF struct buf joined = {0};
+
+    if (tail.size > 0) {
+        buf_append(&joined, utf8_without_stub(head));
+        buf_append(&joined, utf8_without_remnant(tail));
+    }
+    put_bytes(out, &names[stream], tail.size > 0 ? buf_slice(&joined) : head);
+}
+
+void output_read(struct buf *out, struct slice run, enum output_stream stream)
+{
+    read_bytes(out, run, &names[stream]);
+}
+
+void output_write_event(struct buf *out, const struct output_event *event)
+{
+    buf_append_byte(out, '{');
+    json_put_text(out, "stream", names[event->stream].text);
+    json_put_number(out, "offset", event->offset);
+    put_bytes(out, &event_names, event->data);
+    json_put_number(out, "attempt", event->attempt);
+    if (event->case_index != OUTPUT_NO_CASE)
+        json_put_number(out, "case", event->case_index);
+    buf_append_byte(out, '}');
+}
+
+static bool read_count(int64_t *count, struct slice value)
+{
+    double number = json_type(value) == JSON_NUMBER ? json_number(value) : -1;
+
+    if (!(number >= 0 && number <= (double)OUTPUT_MAX_OFFSET))
+        return false;
+    *count = (int64_t)number;
+    return true;
+}
+
+bool output_read_event(struct output_event *event, struct slice text, struct buf *data)
+{
+    struct slice object;
+    struct error err;
+
+    if (!json_parse(text, &object, &err))
+        return false;
+
+    struct slice stream = json_get(object, "stream");
+
+    read_bytes(data, object, &event_names);
+    event->data = buf_slice(data);
+    event->stream = json_string_is(stream, names[OUTPUT_STDERR].text) ? OUTPUT_STDERR : OUTPUT_STDOUT;
+    if (!read_count(&event->case_index, json_get(object, "case")))
+        event->case_index = OUTPUT_NO_CASE;
+    return json_string_is(stream, names[event->stream].text) &&
+           read_count(&event->offset, json_get(object, "offset")) &&
+           read_count(&event->attempt, json_get(object, "attempt"));
 }
 
 /* One try at making a payload fit. */

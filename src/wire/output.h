@@ -1,12 +1,31 @@
-/* A program's output in a result: `stdout` and `stderr`, their exact bytes, and `truncated`. */
+/* A program's output in a result (`stdout` and `stderr`, their exact bytes, and `truncated`), and in events.
+ */
 #pragma once
 
 #include "base/buf.h"
 
 enum output_stream {
     OUTPUT_STDOUT,
-    OUTPUT_STDERR
+    OUTPUT_STDERR,
+    OUTPUT_STREAM_COUNT,
 };
+
+#define OUTPUT_NO_CASE (-1)
+#define OUTPUT_MAX_OFFSET (INT64_C(1) << 53)
+
+/* A piece of live output. */
+struct output_event {
+    enum output_stream stream;
+    int64_t offset; /* in bytes, within this attempt and case */
+    struct slice data;
+    int64_t attempt;
+    int64_t case_index; /* or OUTPUT_NO_CASE */
+};
+
+void output_write_event(struct buf *out, const struct output_event *event);
+
+/* Returns false if `text` is no event. Its bytes are put in `data`, which must be empty. */
+bool output_read_event(struct output_event *event, struct slice text, struct buf *data);
 
 /* Appends a stream's members to an object being written. If `tail` is not empty, bytes were dropped between
  * the two, and what is left of a character there is dropped too. */

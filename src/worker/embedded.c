@@ -6,6 +6,7 @@
 
 enum news {
     NEWS_NONE,
+    NEWS_EVENTS,
     NEWS_BEGUN,
     NEWS_SETTLED,
     NEWS_HANDED_BACK, /* happens only while closing, so the request is dropped */
@@ -14,7 +15,8 @@ enum news {
 
 struct request {
     struct delivery delivery;
-    enum news news; /* what the worker has yet to be told */
+    enum news news;    /* what the worker has yet to be told */
+    struct buf events; /* which the client has yet to hear; each ends with NUL */
     struct buf result;
     struct request *prev, *next; /* among those unread, or those with news */
     struct request *prev_taken, *next_taken;
@@ -40,17 +42,34 @@ struct embedded {
 
 static void free_request(struct request *request)
 {
+    buf_free(&request->events);
     buf_free(&request->result);
     free(request);
+}
+
+static void tell_events(struct embedded *embedded, struct request *request)
+{
+    while (request->events.size > 0) {
+        struct slice event = slice_of(request->events.data);
+
+        if (!embedded->client_closed)
+            client_tell_output(&embedded->client, request->delivery.job_id, event);
+        buf_consume(&request->events, event.size + 1);
+    }
 }
 
 static void tell_news(struct embedded *embedded, struct request *request)
 {
     struct queue *queue = &embedded->queue;
+
+    tell_events(embedded, request);
+
     enum news news = request->news;
 
     DL_DELETE(embedded->with_news, request);
     request->news = NEWS_NONE;
+    if (news == NEWS_EVENTS)
+        return;
     if (news == NEWS_BEGUN) {
         queue->events->begun(queue->context, &request->delivery);
         return;
@@ -120,9 +139,16 @@ static void settle(struct delivery *delivery, const struct reply *reply)
     buf_append(&post_news(delivery, NEWS_SETTLED)->result, reply->result);
 }
 
-/* A client hears only of final results. */
-static void publish(UNUSED struct delivery *delivery, UNUSED const struct message *message)
+/* A client does not hear of `pending`. */
+static void publish(struct delivery *delivery, const struct message *message)
 {
+    if (message->kind != MESSAGE_EVENT)
+        return;
+
+    struct buf *events = &post_news(delivery, NEWS_EVENTS)->events;
+
+    buf_append(events, message->body);
+    buf_append_byte(events, '\0');
 }
 
 static void hand_back(struct delivery *delivery, UNUSED struct slice job_id, UNUSED unsigned attempts)

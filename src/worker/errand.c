@@ -124,6 +124,8 @@ void errands_receive(struct worker *worker, const struct store_message *message)
         return;
     if (slice_equal(message->topic, SLICE(TOPIC_RESULT)))
         deliver(job_of(errand), message);
+    else if (slice_equal(message->topic, SLICE(TOPIC_EVENT)))
+        live_relay(job_of(errand), message->body);
     else if (slice_equal(message->topic, SLICE(TOPIC_DECLINED)))
         come_back(job_of(errand), false);
     else if (slice_equal(message->topic, SLICE(TOPIC_UNKNOWN)))

@@ -177,13 +177,28 @@ static void on_ready(void *context)
     worker_engines_changed(target->forwarder->worker);
 }
 
-/* Ends the wait of the job that the far pool knows as `id`. NULL for news that is a repeat, or too late. */
-static struct job *claim(struct target *target, struct slice id)
+static struct parcel *find_placed(const struct target *target, struct slice id)
 {
     struct parcel *parcel = NULL;
 
     if (id.size > 0)
         HASH_FIND(hh, target->placed, id.data, id.size, parcel);
+    return parcel;
+}
+
+static void on_output(void *context, struct slice id, struct slice event)
+{
+    struct parcel *parcel = find_placed(context, id);
+
+    if (parcel)
+        live_relay_far(job_of(parcel), event);
+}
+
+/* Ends the wait of the job that the far pool knows as `id`. NULL for news that is a repeat, or too late. */
+static struct job *claim(struct target *target, struct slice id)
+{
+    struct parcel *parcel = find_placed(target, id);
+
     if (!parcel)
         return NULL;
     target->forwarder->heard_at_us = clock_now_us();
@@ -253,7 +268,13 @@ static bool should_connect(const struct target *target)
 static void connect_to(struct target *target)
 {
     static const struct client_events events = {
-        .ready = on_ready, .reply = on_reply, .failed = on_failed, .closed = on_closed, .lost = on_lost};
+        .ready = on_ready,
+        .reply = on_reply,
+        .failed = on_failed,
+        .closed = on_closed,
+        .lost = on_lost,
+        .output = on_output,
+    };
     struct error err;
 
     target->client = client_open(target->forwarder->net, &remote_of(target)->queue, &err);

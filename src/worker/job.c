@@ -7,6 +7,7 @@
 
 void job_withdraw(struct job *job)
 {
+    live_end(job);
     forward_withdraw(job);
     callback_withdraw(job);
     errand_withdraw(job);
@@ -44,6 +45,7 @@ static void line_up(struct job *job)
 
 static void start(struct job *job)
 {
+    live_begin(job);
     if (job->state == JOB_AWAY) {
         errand_send(job);
         return;
@@ -234,6 +236,7 @@ void job_released(struct job *job)
     if (job->state == JOB_RUNNING)
         log_warning("job %.*s: %s, so its call is killed", SLICE_BRIEF(job->id),
                     job->delivery->queue->replies ? "its lease was lost" : "its caller hung up");
+    live_discard(job);
     job_withdraw(job);
     lanes_move(job, JOB_TAKEN);
     job->source->held--;

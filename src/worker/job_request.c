@@ -25,6 +25,7 @@ bool job_read_request(struct job *job, struct error *err)
     bool parsed = envelope_parse(&job->envelope, delivery->envelope, err);
     struct slice reply_to = first_given(delivery->reply_to, job->envelope.reply_to);
 
+    job->delivery->streams = job->envelope.streams;
     job->id = first_given(delivery->job_id, job->envelope.job_id);
     if (job->id.size == 0)
         job->id = delivery->position;

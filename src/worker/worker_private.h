@@ -7,6 +7,7 @@
 #include "sandbox/tool.h"
 #include "worker/errand.h"
 #include "worker/forward.h"
+#include "worker/live.h"
 #include "worker/session.h"
 #include "worker/webhook.h"
 #include "worker/worker.h"
@@ -46,6 +47,7 @@ struct job {
     struct lane *lane;
     const struct tool *tool;
     struct call call;
+    struct live *live; /* once a job that asked for events has started */
     struct ticket ticket;
     struct parcel parcel; /* in place of the ticket, if its rule forwards */
     unsigned attempts;    /* runs begun, here or elsewhere */

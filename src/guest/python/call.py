@@ -34,6 +34,15 @@ def module_name(file_name: str) -> str | None:
     return name if not dot or file_name.endswith((".py", ".pyc", ".so")) else None
 
 
+def unbuffer() -> None:
+    """Does what PYTHONUNBUFFERED does at start-up. It keeps the objects, to which a preload may refer."""
+    stream: Any
+    for stream in (sys.__stdout__, sys.__stderr__):
+        if hasattr(stream.buffer, "raw"):
+            encoding, errors = stream.encoding, stream.errors
+            stream.__init__(stream.detach().detach(), encoding, errors, "\n", write_through=True)
+
+
 class Runner:
     def __init__(self, bundle: bytes, searches_script_directory: bool) -> None:
         self.bundle = bundle
@@ -78,6 +87,8 @@ class Runner:
         for name, value in wanted.items():
             if self.first_environment.get(name) != value:  # else keep what a preload made of it
                 os.environb[name] = value
+        if wanted.get(b"PYTHONUNBUFFERED"):
+            unbuffer()
         if words[0] == "program":
             os.close(order_fd)
             if self.is_outdated():
