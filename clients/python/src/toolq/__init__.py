@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING
 from ._client import AsyncClient, AsyncSession, Client, Session
 from ._errors import CallFailed, NoResult, NoWorker, Refused, ToolqError, Unavailable
 from ._result import Result
+from ._stream import Event
 
 __all__ = [
     "AsyncClient",
     "AsyncSession",
     "CallFailed",
     "Client",
+    "Event",
     "NoResult",
     "NoWorker",
     "Refused",

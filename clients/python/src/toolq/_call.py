@@ -39,6 +39,9 @@ class Call(Future[Result]):
         if is_final:
             self._end(self.set_result, result)
 
+    def hear(self, event: bytes) -> None:
+        """Takes a piece of live output, which a plain call has no use for."""
+
     def fail(self, error: ToolqError) -> None:
         self._end(self.set_exception, error)
 

@@ -14,6 +14,7 @@ from ._call import Call
 from ._errors import ToolqError
 from ._link import Link, parse_url
 from ._result import Result
+from ._stream import Event, follow, follow_async
 from ._transport import Settings
 
 WINDOW = 128
@@ -25,6 +26,10 @@ Arguments = Mapping[str, Any]
 
 def given(**values: object) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
+
+
+def envelope_for(tool: str, arguments: Arguments) -> dict[str, Any]:
+    return {"tool_import_path" if ":" in tool else "tool": tool, "arguments": {**arguments}}
 
 
 class BaseClient:
@@ -95,7 +100,7 @@ class BaseClient:
         return call
 
     def _send_to(self, tool: str, arguments: Arguments) -> Call:
-        return self._send({"tool_import_path" if ":" in tool else "tool": tool, "arguments": {**arguments}})
+        return self._send(envelope_for(tool, arguments))
 
     def _session(self, kind: type[AnySession], session_id: str | None) -> AnySession:
         if session_id == "":
@@ -161,6 +166,10 @@ class Client(BaseClient):
         """Runs a whole envelope."""
         return self._wait(self._send(envelope))
 
+    def stream(self, tool: str, /, **arguments: Any) -> Generator[Event | Result, None, None]:
+        """As `run`, but yields the output as it comes, and the Result last."""
+        return follow(self._link.send, self._fields | envelope_for(tool, arguments), self._wait_seconds)
+
     def map(
         self, tool: str, arguments: Iterable[Arguments], *, window: int = WINDOW
     ) -> Generator[Result, None, None]:
@@ -211,6 +220,9 @@ class AsyncClient(BaseClient):
 
     async def call(self, envelope: Mapping[str, Any]) -> Result:
         return await self._wait(self._send(envelope))
+
+    def stream(self, tool: str, /, **arguments: Any) -> AsyncGenerator[Event | Result, None]:
+        return follow_async(self._link.send, self._fields | envelope_for(tool, arguments), self._wait_seconds)
 
     async def map(
         self, tool: str, arguments: Iterable[Arguments] | AsyncIterable[Arguments], *, window: int = WINDOW

@@ -41,14 +41,15 @@ class Line:
         self.connection.sock.settimeout(None)  # a call takes as long as it takes
         self.connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
 
-    def exchange(self, request: bytes) -> tuple[http.client.HTTPResponse, bytes]:
+    def exchange(self, request: bytes, call: Call) -> tuple[http.client.HTTPResponse, bytes]:
         """Sends in one write, where `HTTPConnection.request` would wake the server twice."""
         # A server may refuse a request, and say why, before it has read all of it.
         with contextlib.suppress(BrokenPipeError, ConnectionResetError):
             self.connection.sock.sendall(request)
         with http.client.HTTPResponse(self.connection.sock) as response:
             response.begin()
-            body = response.read()
+            is_stream = response.getheader("Content-Type", "").startswith("text/event-stream")
+            body = read_events(response, call) if is_stream else response.read()
         if response.will_close:
             self.connection.close()
         return response, body
@@ -58,6 +59,23 @@ class Line:
         if self.call is call and (link := self.connection.sock) is not None:
             with contextlib.suppress(OSError):
                 socket.socket.shutdown(link, socket.SHUT_RDWR)  # beneath TLS, which is the reader's
+
+
+def read_events(response: http.client.HTTPResponse, call: Call) -> bytes:
+    """Passes on the output, and returns the result."""
+    name = result = b""
+    for line in response:
+        label, _, value = line.rstrip().partition(b": ")
+        if label == b"event":
+            name = value
+        elif label == b"data" and line.endswith(b"\n"):
+            if name == b"output":
+                call.hear(value)
+            elif name == b"result":
+                result = value
+    if not result:
+        raise http.client.HTTPException("the events ended with no result")
+    return result
 
 
 def has_hung_up(link: socket.socket) -> bool:
@@ -190,7 +208,7 @@ class HttpTransport(Transport):
             if call.done():  # before `abandon` could see it
                 raise ConnectionAbortedError
             return line.exchange(
-                b"%b\r\nContent-Length: %d\r\n\r\n%b" % (self._head, len(call.payload), call.payload)
+                b"%b\r\nContent-Length: %d\r\n\r\n%b" % (self._head, len(call.payload), call.payload), call
             )
         except (OSError, http.client.HTTPException) as error:
             line.connection.close()

@@ -194,7 +194,8 @@ class KafkaTransport(Transport):
                 self._watch(admin)
             elif (error := message.error()) is None:
                 self._broker_seen = self._worker_seen = time.monotonic()
-                self._deliver(message.key() or b"", message.value() or b"")
+                is_event = "event" in dict(message.headers() or ())
+                self._deliver(message.key() or b"", message.value() or b"", is_event=is_event)
             elif kind_of(error) is Refused:
                 self._fail(self._waiting(), Refused, f"cannot read `{self._replies}`: {error.str()}")
 

@@ -187,9 +187,9 @@ class RedisTransport(Transport):
         for entry_id, pairs in streams[0][1] if streams else ():
             self._last_id = entry_id
             fields = dict(zip(pairs[::2], pairs[1::2], strict=True))
-            if b"result" in fields:
-                self._untrimmed += len(fields[b"result"])
-                self._deliver(fields.get(b"job_id", b""), fields[b"result"])
+            if reply := fields.get(b"result") or fields.get(b"event"):
+                self._untrimmed += len(reply)
+                self._deliver(fields.get(b"job_id", b""), reply, is_event=b"result" not in fields)
         if self._untrimmed >= (TRIM_BYTES if streams else 1):
             ms, sequence = map(int, self._last_id.split(b"-"))
             execute(self._reader, "XTRIM", self._replies, "MINID", f"{ms}-{sequence + 1}")

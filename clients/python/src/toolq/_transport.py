@@ -102,10 +102,10 @@ class Transport(abc.ABC):
             if self._calls.get(call.job_id) is call:
                 del self._calls[call.job_id]
 
-    def _deliver(self, job_id: bytes, reply: bytes) -> None:
+    def _deliver(self, job_id: bytes, reply: bytes, *, is_event: bool = False) -> None:
         """A repeated reply finds no call."""
         if call := self._calls.get(job_id.decode(errors="replace")):
-            call.answer(reply)
+            (call.hear if is_event else call.answer)(reply)
 
     def _waiting(self) -> list[Call]:
         with self._lock:
