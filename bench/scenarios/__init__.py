@@ -16,6 +16,7 @@ from . import (
     python,
     shell,
     stock_client,
+    streaming,
     submit,
 )
 
@@ -33,6 +34,7 @@ SCENARIOS: dict[str, Callable[[Lab], Iterator[Row]]] = {
     "submit": submit.batch,
     "http": http.beside_redis,
     "client": client.transports,
+    "streaming": streaming.first_byte,
     "stock_client": stock_client.redis,
     "kafka-rate": kafka.rate,
     "kafka-latency": kafka.latency,

@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -52,15 +52,20 @@ def compare(lab: Lab, name: str, target: list[str], **settings: Any) -> Iterator
     yield Row(f"Client, {name}: `map`", "/s", timings["map"].rate, "`toolq bench`", timings["saturated"].rate)
 
 
-def transports(lab: Lab) -> Iterator[Row]:
-    """`shell` through the Python client on each transport, beside `toolq bench`"""
+def on_each_transport(lab: Lab, measure: Callable[..., Iterator[Row]]) -> Iterator[Row]:
+    """Starts a worker for each, and gives `measure` the arguments that `compare` takes."""
     with lab.worker(nano_cpus=NO_QUOTA):
-        yield from compare(lab, "Redis", [], url=lab.redis.url)
+        yield from measure(lab, "Redis", [], url=lab.redis.url)
     with lab.worker({"queues": [], "http": {"listen": "127.0.0.1:0"}}, nano_cpus=NO_QUOTA) as worker:
-        yield from compare(lab, "HTTP", ["--url", worker.url], url=worker.url)
+        yield from measure(lab, "HTTP", ["--url", worker.url], url=worker.url)
     with lab.kafka() as server:
         topics = server.topics(partitions=1)
         names = {"requests": topics.requests, "replies": topics.replies, "group": topics.group}
         through_kafka = replace(lab, broker=topics)
         with through_kafka.worker(nano_cpus=NO_QUOTA):
-            yield from compare(through_kafka, "Kafka", [], url=topics.url, **names)
+            yield from measure(through_kafka, "Kafka", [], url=topics.url, **names)
+
+
+def transports(lab: Lab) -> Iterator[Row]:
+    """`shell` through the Python client on each transport, beside `toolq bench`"""
+    return on_each_transport(lab, compare)
