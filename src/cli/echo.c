@@ -3,14 +3,37 @@
 #include "base/json.h"
 #include "base/utf8.h"
 
-#include <limits.h>
-#include <poll.h>
 #include <stdio.h>
-#include <unistd.h>
 
 static FILE *file_of(enum output_stream stream)
 {
     return stream == OUTPUT_STDOUT ? stdout : stderr;
+}
+
+static void write_some(void *context)
+{
+    struct echo *echo = context;
+
+    for (enum output_stream i = 0; i < OUTPUT_STREAM_COUNT && !echo->failure.kind; i++) {
+        if (!gate_write(echo->streams[i].gate, fileno(file_of(i)), &echo->streams[i].unwritten)) {
+            error_from_errno(&echo->failure, "cannot write the output");
+            echo->failed(echo->context);
+        }
+    }
+}
+
+void echo_start(struct echo *echo, struct loop *loop, loop_callback *failed, void *context)
+{
+    echo->failed = failed;
+    echo->context = context;
+    for (enum output_stream i = 0; i < OUTPUT_STREAM_COUNT; i++)
+        echo->streams[i].gate = gate_new(loop, fileno(file_of(i)), UV_WRITABLE, write_some, echo);
+}
+
+void echo_stop(struct echo *echo)
+{
+    for (int i = 0; i < OUTPUT_STREAM_COUNT; i++)
+        gate_free(echo->streams[i].gate);
 }
 
 static void begin_attempt(struct echo *echo, int64_t attempt)
@@ -41,28 +64,7 @@ void echo_event(struct echo *echo, struct slice text)
         buf_append(&stream->unwritten, event.data);
         stream->shown += (int64_t)data.size;
     }
-}
-
-/* The descriptor is shared with other programs, so it must stay blocking. After an error, echo_flush() meets
- * the same one. */
-static bool write_some(struct buf *bytes, int fd)
-{
-    struct pollfd writable = {fd, POLLOUT, 0};
-    ssize_t count;
-
-    while (bytes->size > 0 && poll(&writable, 1, 0) > 0 &&
-           (count = write(fd, bytes->data, MIN(bytes->size, PIPE_BUF))) > 0)
-        buf_consume(bytes, (size_t)count);
-    return bytes->size == 0;
-}
-
-bool echo_write_some(struct echo *echo)
-{
-    bool all = true;
-
-    for (enum output_stream i = 0; i < OUTPUT_STREAM_COUNT; i++)
-        all &= write_some(&echo->streams[i].unwritten, fileno(file_of(i)));
-    return all;
+    write_some(echo);
 }
 
 /* `kept` is the whole stream, or else its start and its end, half each. */

@@ -4,17 +4,12 @@
 #include "cli/cli.h"
 #include "worker/embedded.h"
 
-enum {
-    RETRY_WRITE_MS = 10
-};
-
 struct exchange {
     struct app app;
     struct client *client; /* NULL once it is closing */
     struct slice envelope;
     struct buf *result;
     struct echo *echo;
-    struct timer *retry_write;
 };
 
 static void hang_up(void *context)
@@ -41,20 +36,11 @@ static void on_reply(void *context, UNUSED struct slice job_id, struct slice res
     hang_up(exchange);
 }
 
-static void write_output(void *context)
-{
-    struct exchange *exchange = context;
-
-    if (!echo_write_some(exchange->echo))
-        timer_start(exchange->retry_write, RETRY_WRITE_MS);
-}
-
 static void on_output(void *context, UNUSED struct slice job_id, struct slice event)
 {
     struct exchange *exchange = context;
 
     echo_event(exchange->echo, event);
-    write_output(exchange);
 }
 
 static void on_closed(void *context)
@@ -74,9 +60,13 @@ int exchange_once(const struct config *config, struct slice envelope, struct buf
     exchange.client = embedded_client_open(exchange.app.net, config);
     exchange.client->events = &events;
     exchange.client->context = &exchange;
-    exchange.retry_write = timer_new(exchange.app.loop, write_output, &exchange);
+    if (echo)
+        echo_start(echo, exchange.app.loop, hang_up, &exchange);
     loop_run(exchange.app.loop);
-    timer_free(exchange.retry_write);
+    if (echo)
+        echo_stop(echo);
     app_close(&exchange.app);
+    if (echo && echo->failure.kind)
+        return cli_fail(&echo->failure);
     return result->size > 0 ? CLI_OK : 128 + exchange.app.signal;
 }

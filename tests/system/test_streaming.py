@@ -276,12 +276,14 @@ def test_in_a_container_and_a_session_at_another_worker(worker, redis):
     owner = worker({"drain_seconds": 0}, options={"spares": 0}, http={}, queue={"requests": "owner"})
     other = worker(options={"spares": 0}, queue={"requests": "other"})
     with connect(owner.url) as near, connect(redis.url, requests="other") as far:
-        near, far = (caller.using(fields={"session_id": "s"}) for caller in (near, far))
+        near, far = near.session("s"), far.session("s")
         near.run("shell", command="true").check()
         events = far.stream("shell", command=f"echo one; {until('gate')}; seq {LINES}")
         assert next(events) == Event("stdout", 0, "one\n", b"one\n", 0, 1, None)
         near.run("shell", command="touch gate").check()
         *rest, result = events
+        (started,) = far.stream("shell", command="echo unseen", background=True)
+    assert "process_id" in started.check().result
     assert text(rest) == NUMBERS
     assert result.metadata["worker"] == owner.name != other.name
 
@@ -326,6 +328,14 @@ def test_run_shows_output_as_it_comes_and_once(toolq, tmp_path):
             (tmp_path / "gate").touch()
         assert run.communicate(timeout=PATIENCE) == (NUMBERS.encode(), b"two\n")
     assert run.returncode == 0
+
+
+def test_run_ends_the_call_when_its_reader_leaves(toolq):
+    argv = toolq.argv(["run", "--", "while echo more; do sleep 0.01; done"], LOCAL)
+    with subprocess.Popen(argv, env=toolq.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
+        run.stdout.close()
+        assert run.wait(PATIENCE) == 1
+        assert b"cannot write the output" in run.stderr.read()
 
 
 @pytest.mark.parametrize("kept", [MIB, 40 * MIB])
