@@ -61,7 +61,8 @@ def small_files(lab: Lab) -> Iterator[Row]:
 
 
 def searches(lab: Lab) -> Iterator[Row]:
-    result_of(lab, envelope("python", code=PLANT.format(seed=lab.seed, files=lab.count(10_000))))
+    files = 1000 if lab.quick else 10_000  # with fewer, starting a process is most of the time
+    result_of(lab, envelope("python", code=PLANT.format(seed=lab.seed, files=files)))
     for name, (arguments, flags) in SEARCHES.items():
         ours = envelope("grep", path="src", **arguments)
         gnu = envelope("shell", command=["grep", "-rnI", *flags, "src"], env={"LC_ALL": "C"})

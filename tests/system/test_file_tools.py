@@ -96,6 +96,9 @@ def test_writing_and_reading(tools):
     tools.fails("read_file", "bad_envelope", "file_path", file_path="run")
     assert sorted(os.listdir(tools.root)) == ["a", "run"]
 
+    tools.sh('rm -r "$PWD"')
+    tools.fails("read_file", "tool_error", "cannot open the workspace, /workspace", path="run")
+
 
 def test_large_files_come_in_pages(tools):
     lines = [f"{number} é\n" for number in range(1, 200_001)]
@@ -168,7 +171,8 @@ def test_paths_stay_in_the_workspace(tools, tmp_path):
     outside.mkdir()
     (outside / "f").write_text("private")
     tools.write_file(path="d/f", content="public")
-    tools.sh(f"""ln -s {outside} out; ln -s {outside}/f out-file; ln -s {outside}/new dangling; ln -s ../.. d/up
+    tools.sh(f"""ln -s {outside} out; ln -s {outside}/f out-file; ln -s {outside}/new dangling
+        ln -s ../.. d/up
         ln -s d near; ln -s /workspace/d/f shown; ln -s "$PWD/d/f" real; ln -s loop loop; mkfifo pipe""")
 
     def each_fails(path, kind, words):
@@ -317,16 +321,16 @@ def test_an_image_with_no_shell(images, worker, client):
 
 
 def test_a_full_disk_and_a_file_larger_than_memory(worker, client):
-    options = {"workdir": "/w", "tmpfs": {"/w": "size=1m,mode=1777"}, "mem_limit": "64m", "spares": 0}
+    options = {"tmpfs": {"/workspace/d": "size=1m"}, "mem_limit": "64m", "spares": 0}
     worker({"drain_seconds": 0}, options=options)
     tools = Tools(client)
-    tools.write_file(path="f", content="old")
+    tools.write_file(path="d/f", content="old")
     large = "x" * 2_000_000
-    tools.fails("write_file", "tool_error", "No space", path="f", content=large)
-    tools.fails("write_file", "tool_error", "No space", path="f", content=large, append=True)
-    tools.fails("edit_file", "tool_error", "No space", path="f", old_string="old", new_string=large)
-    assert tools.sh("cat f; ls -A; chmod 444 f") == "oldf\n"
-    tools.fails("write_file", "tool_error", "Permission denied", path="f", content="")
+    tools.fails("write_file", "tool_error", "No space", path="d/f", content=large)
+    tools.fails("write_file", "tool_error", "No space", path="d/f", content=large, append=True)
+    tools.fails("edit_file", "tool_error", "No space", path="d/f", old_string="old", new_string=large)
+    assert tools.sh("cd d; cat f; ls -A; chmod 444 f") == "oldf\n"
+    tools.fails("write_file", "tool_error", "Permission denied", path="d/f", content="")
 
     tools.sh("seq 5000 > sparse; truncate -s 100M sparse; printf '\\nend\\n' >> sparse")
     assert tools.read_file(path="sparse", offset=5002)["content"] == "end\n"

@@ -3,7 +3,7 @@
 #include "guest/files/task.h"
 #include "guest/fs.h"
 
-#include <fcntl.h>
+#include <errno.h>
 #include <locale.h>
 #include <unistd.h>
 
@@ -18,6 +18,11 @@ static struct slice without_last_slashes(struct slice path)
     while (path.size > 0 && path.data[path.size - 1] == '/')
         path.size--;
     return path;
+}
+
+static bool read_back(const struct request *request, struct buf *out)
+{
+    return request->input >= 0 && lseek(request->input, 0, SEEK_SET) == 0 && fs_read_all(request->input, out);
 }
 
 /* Puts the answer's frames on `link`, unless the task wants a process. */
@@ -68,10 +73,11 @@ bool file_tool_start(const struct guest *guest, struct request *request, struct 
     struct command command = {.yields_cpu = guest->is_init, .oom = getpid() == 1 ? &guest->oom : NULL};
     AUTO_BUF struct buf order = {0};
 
-    if (!request_complete(request, 0, &command, err))
-        return false;
-    if (!fs_read_all(request->input, &order) || !file_order_decode(&task.order, buf_slice(&order)))
+    if (!read_back(request, &order) || !file_order_decode(&task.order, buf_slice(&order)))
         return error_set(err, ERROR_SANDBOX, "cannot read the order for a file tool");
+    if (!request_complete(request, 0, &command, err)) /* its own message has the real path */
+        return error_set(err, ERROR_TOOL_ERROR, "cannot open the workspace, %s: %s",
+                         task_text(&task, FILE_WORKDIR), strerror(errno));
     task.workspace = (struct workspace){
         .fd = command.directory,
         .shown = without_last_slashes(task.order.texts[FILE_WORKDIR]),
@@ -91,6 +97,5 @@ bool file_tool_start(const struct guest *guest, struct request *request, struct 
 
 void file_tool_finish(const struct request *request, struct link *link)
 {
-    if (request->input >= 0 && lseek(request->input, 0, SEEK_SET) == 0)
-        fs_read_all(request->input, &link->output);
+    read_back(request, &link->output);
 }
