@@ -12,6 +12,7 @@ struct match {
     char *path;
     uint64_t size;
     uint32_t mode;
+    int directory;
 };
 
 struct matches {
@@ -19,6 +20,7 @@ struct matches {
     size_t count;
     size_t sorted; /* those that earlier patterns found */
     uint64_t bytes, max_bytes;
+    int directory; /* that is being searched */
 };
 
 static void matches_free(struct matches *matches)
@@ -41,7 +43,8 @@ static enum glob_verdict add_match(void *context, const struct glob_match *found
     if (fstatat(found->directory, found->name, &status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISREG(status.st_mode))
         return GLOB_GO_ON;
 
-    struct match match = {(char *)found->path, (uint64_t)status.st_size, status.st_mode & 0777};
+    struct match match = {(char *)found->path, (uint64_t)status.st_size, status.st_mode & 0777,
+                          matches->directory};
 
     if (matches->sorted > 0 && bsearch(&match, matches->items, matches->sorted, sizeof(match), compare_paths))
         return GLOB_GO_ON;
@@ -59,12 +62,17 @@ static enum glob_verdict add_match(void *context, const struct glob_match *found
     return GLOB_GO_ON;
 }
 
-static bool find_matches(struct matches *matches, int directory, struct slice patterns, struct error *err)
+static bool find_matches(struct matches *matches, const struct request *request, struct error *err)
 {
-    for (; patterns.size > 0; patterns = slice_after(patterns, strlen(patterns.data) + 1)) {
-        struct glob glob = {.pattern = patterns.data, .found = add_match, .context = matches};
+    struct slice patterns = buf_slice(&request->globs);
 
-        if (!glob_search(directory, &glob, err))
+    for (; patterns.size > 0; patterns = slice_after(patterns, strlen(patterns.data) + 1)) {
+        bool is_ours = slice_starts_with(patterns, SLICE(FRAME_ASIDE));
+        const char *pattern = patterns.data + (is_ours ? strlen(FRAME_ASIDE) : 0);
+        struct glob glob = {.pattern = pattern, .found = add_match, .context = matches};
+
+        matches->directory = is_ours && request->is_lasting ? request->aside : request->directory;
+        if (!glob_search(matches->directory, &glob, err))
             return false;
         if (matches->count > matches->sorted)
             qsort(matches->items, matches->count, sizeof(struct match), compare_paths);
@@ -74,10 +82,9 @@ static bool find_matches(struct matches *matches, int directory, struct slice pa
 }
 
 /* Another call may have put a FIFO in the file's place, or still be adding to it. */
-static bool send_file(struct link *link, uint32_t call, int directory, const struct match *match,
-                      struct error *err)
+static bool send_file(struct link *link, uint32_t call, const struct match *match, struct error *err)
 {
-    AUTO_CLOSE int fd = fs_open_beneath(directory, match->path, O_RDONLY | O_NONBLOCK);
+    AUTO_CLOSE int fd = fs_open_beneath(match->directory, match->path, O_RDONLY | O_NONBLOCK);
     char piece[FRAME_MAX_PAYLOAD];
     ssize_t count;
 
@@ -95,13 +102,13 @@ static bool send_file(struct link *link, uint32_t call, int directory, const str
     return true;
 }
 
-bool collect_files(struct link *link, uint32_t call, int directory, struct slice patterns, uint64_t max_bytes,
+bool collect_files(struct link *link, uint32_t call, const struct request *request, uint64_t max_bytes,
                    struct error *err)
 {
     CLEANUP(matches_free) struct matches matches = {.max_bytes = max_bytes};
-    bool ok = find_matches(&matches, directory, patterns, err);
+    bool ok = find_matches(&matches, request, err);
 
     for (size_t i = 0; ok && i < matches.count; i++)
-        ok = send_file(link, call, directory, &matches.items[i], err);
+        ok = send_file(link, call, &matches.items[i], err);
     return ok || error_wrap(err, "`outputs`");
 }

@@ -296,8 +296,8 @@ static void report(struct keeper *keeper)
     if (call->started && result.code == 0 && (call->run.flags & RUN_FILE_TOOL))
         file_tool_finish(request, keeper->link);
     if (call->started && request->globs.size > 0)
-        call->faulted = !collect_files(keeper->link, call->id, request->directory, buf_slice(&request->globs),
-                                       call->run.max_file_bytes, &keeper->fault);
+        call->faulted =
+            !collect_files(keeper->link, call->id, request, call->run.max_file_bytes, &keeper->fault);
     if (call->faulted)
         link_put_fault(keeper->link, call->id, &keeper->fault);
     link_put_exit(keeper->link, call->id, &result);
@@ -319,7 +319,7 @@ static bool tidy(struct keeper *keeper, struct error *err)
         return true;
     if (!traits_verify(0, &guest->traits, err))
         return false;
-    if (!keeper->request.is_lasting && !fs_remove(keeper->request.path))
+    if (!fs_remove(keeper->request.aside_path))
         return error_from_errno(err, "cannot remove the call's directory");
     if (keeper->wiper && !wiper_wipe(keeper->wiper, err))
         return false;
@@ -488,7 +488,7 @@ void keeper_run(const struct guest *guest, unsigned slot, struct link *link, int
     };
     struct frame frame;
 
-    request_init(&keeper.request, guest->workdir ?: path, guest->workdir);
+    request_init(&keeper.request, path, guest->workdir);
     python_init(&keeper.python, server, slot);
     keeper.call.tree = own_tree(&keeper);
     for (flush_or_hold(&keeper); !link->closed; flush_or_hold(&keeper)) {

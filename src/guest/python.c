@@ -31,6 +31,8 @@ static bool write_order(struct python *python, struct slice bundle, struct slice
 
     buf_append(&order, bundle);
     buf_append(&order, buf_slice(&python->request->args));
+    if (python->request->aside >= 0)
+        buf_printf(&order, "%s%c", python->request->aside_path, '\0');
     buf_append_byte(&order, '\0');
     buf_append(&order, variables);
     fs_close(&python->order);

@@ -22,10 +22,15 @@ static void append_word(struct buf *words, const char *word)
     buf_append(words, (struct slice){word, strlen(word) + 1});
 }
 
-void request_init(struct request *request, const char *path, bool is_lasting)
+void request_init(struct request *request, const char *own_path, const char *workdir)
 {
-    *request =
-        (struct request){.path = path, .is_lasting = is_lasting, .directory = -1, .file = -1, .input = -1};
+    *request = (struct request){.path = workdir ?: own_path,
+                                .is_lasting = workdir,
+                                .directory = -1,
+                                .aside_path = own_path,
+                                .aside = -1,
+                                .file = -1,
+                                .input = -1};
     request_reset(request);
 }
 
@@ -37,6 +42,7 @@ void request_reset(struct request *request)
     for (size_t i = 0; i < ARRAY_SIZE(buffers); i++)
         buf_clear(buffers[i]);
     fs_close(&request->directory);
+    fs_close(&request->aside);
     fs_close(&request->file);
     fs_close(&request->input);
     for (char **variable = environ; *variable; variable++)
@@ -49,16 +55,18 @@ struct slice request_own_variables(const struct request *request)
     return slice_after(buf_slice(&request->env), request->inherited_env_bytes);
 }
 
+static bool open_directory(const char *path, bool exists, int *fd, struct error *err)
+{
+    if (*fd >= 0)
+        return true;
+    if (exists || mkdir(path, 0755) == 0 || (errno == EEXIST && fs_remove(path) && mkdir(path, 0755) == 0))
+        *fd = fs_open_directory(AT_FDCWD, path);
+    return *fd >= 0 || error_from_errno(err, "cannot make the call's directory %s", path);
+}
+
 static bool make_directory(struct request *request, struct error *err)
 {
-    const char *path = request->path;
-
-    if (request->directory >= 0)
-        return true;
-    if (request->is_lasting || mkdir(path, 0755) == 0 ||
-        (errno == EEXIST && fs_remove(path) && mkdir(path, 0755) == 0))
-        request->directory = fs_open_directory(AT_FDCWD, path);
-    return request->directory >= 0 || error_from_errno(err, "cannot make the call's directory %s", path);
+    return open_directory(request->path, request->is_lasting, &request->directory, err);
 }
 
 /* Decides from errno whose fault it is. */
@@ -88,15 +96,21 @@ static bool begin_file(struct request *request, struct frame *frame, struct erro
 
     if (!frame_take_prefix(frame, &mode, sizeof(mode)))
         return error_set(err, ERROR_SANDBOX, "a file came without its mode");
-    if (!make_directory(request, err))
+
+    bool is_ours = slice_starts_with(frame->payload, SLICE(FRAME_ASIDE));
+    bool goes_aside = is_ours && request->is_lasting;
+
+    if (!make_directory(request, err) ||
+        (goes_aside && !open_directory(request->aside_path, false, &request->aside, err)))
         return false;
     buf_clear(&request->file_name);
-    buf_append(&request->file_name, frame->payload);
+    buf_append(&request->file_name, slice_after(frame->payload, is_ours ? strlen(FRAME_ASIDE) : 0));
 
     const char *name = buf_text(&request->file_name);
 
     fs_close(&request->file);
-    request->file = fs_open_beneath(request->directory, name, O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK);
+    request->file = fs_open_beneath(goes_aside ? request->aside : request->directory, name,
+                                    O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK);
     return (request->file >= 0 && fchmod(request->file, mode & 0777) == 0) || fail_to_write(name, err);
 }
 
@@ -153,7 +167,7 @@ static void name_envelope(struct request *request)
         size_t before = (size_t)(found - rest.data);
 
         buf_append(&named, slice_head(rest, before));
-        buf_printf(&named, "%s/%s", request->path, buf_text(&request->file_name));
+        buf_printf(&named, "%s/%s", request->aside_path, buf_text(&request->file_name));
         rest = slice_after(rest, before + placeholder.size);
     }
     buf_append(&named, rest);

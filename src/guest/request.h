@@ -10,6 +10,10 @@ struct request {
     bool is_lasting;  /* that is the guest's `workdir` */
     int directory;    /* -1 until the call needs it */
 
+    /* Where FRAME_ASIDE leads: a directory that goes with the call. It is `path`, unless that lasts. */
+    const char *aside_path;
+    int aside; /* -1 until the call needs it */
+
     /* Each word ends with NUL. */
     struct buf args, env, globs;
     size_t inherited_env_bytes;
@@ -21,8 +25,8 @@ struct request {
     struct buf argv, envp, scratch;
 };
 
-/* `path` must outlive the request. */
-void request_init(struct request *request, const char *path, bool is_lasting);
+/* Calls run in `workdir`, or if that is NULL in `own_path`. Both must outlive the request. */
+void request_init(struct request *request, const char *own_path, const char *workdir);
 
 /* Takes an ARG, ENV, CWD, STDIN, GLOB, FILE or FILE_DATA frame. */
 bool request_add(struct request *request, struct frame *frame, struct error *err);
@@ -37,7 +41,7 @@ char **request_environment(struct request *request);
 /* The words of `env` that came in frames. */
 struct slice request_own_variables(const struct request *request);
 
-/* Forgets the call, but leaves its directory on disk. */
+/* Forgets the call, but leaves its directories on disk. */
 void request_reset(struct request *request);
 
 /* The directory for calls in a slot, as a string to free(). */

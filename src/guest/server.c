@@ -46,7 +46,7 @@ bool server_init(struct server *server, const struct guest *guest, struct error 
                               .door_inside = door[1],
                               .control = -1,
                               .output = -1};
-    request_init(&server->setup, NULL, false);
+    request_init(&server->setup, NULL, NULL);
     return true;
 }
 
@@ -83,13 +83,22 @@ void server_interrupt(struct server *server)
         close(fd);
 }
 
+/* Such a module would stay as it was, however it was edited. */
+static bool preloads_from_workdir(const struct server *server, const char *variable)
+{
+    const char *workdir = server->guest->workdir;
+
+    return workdir && server->setup.args.size > 0 &&
+           slice_starts_with(slice_of(variable), SLICE("PYTHONPATH=")) && strstr(variable, workdir);
+}
+
 /* A call's files are in place when it knocks, and a server that loaded one would pass it to later calls. */
 static bool check_environment(struct server *server, struct error *err)
 {
     AUTO_FREE char *calls = request_path(server->guest->work, 0);
 
     for (char **variable = request_environment(&server->setup); *variable; variable++)
-        if (strstr(*variable, calls))
+        if (strstr(*variable, calls) || preloads_from_workdir(server, *variable))
             return error_set(err, ERROR_NONE, "%.*s names the call's directory" SO_NO_FORKS,
                              (int)strcspn(*variable, "="), *variable);
     return true;

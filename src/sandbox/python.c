@@ -58,14 +58,14 @@ static bool prepare_program(struct call *call, const struct envelope *envelope, 
     if (!json_pick(envelope->arguments, fields, ARRAY_SIZE(fields), JSON_REFUSE_OTHERS, err) ||
         !json_expect(code, JSON_STRING, SLICE("code"), err))
         return false;
-    if (json_get(files, SCRIPT).size > 0)
+    if (!spec->workdir && json_get(files, SCRIPT).size > 0)
         return error_set(err, ERROR_INVALID,
                          "`code` becomes " SCRIPT ", so `files` cannot have one: rename it");
     if (!request_python(call, "program", envelope, spec, env, err) || !files_request(request, files, err))
         return false;
     json_unquote(&script, code);
-    files_request_one(request, SLICE(SCRIPT), 0644, buf_slice(&script));
-    frame_put(request, FRAME_GLOB, 0, SLICE(FIGURES));
+    files_request_one(request, SLICE(FRAME_ASIDE SCRIPT), 0644, buf_slice(&script));
+    frame_put(request, FRAME_GLOB, 0, SLICE(FRAME_ASIDE FIGURES));
     call->wants_files = outputs.size > 0;
     return files_request_outputs(request, outputs, err) && cases_prepare(call, input, cases, err);
 }

@@ -18,7 +18,7 @@ static bool prepare(struct call *call, const struct envelope *envelope, const st
     process_request_each(&call->request, FRAME_ARG, &spec->worker_command);
     if (names_envelope(&spec->worker_command)) {
         call->run.flags |= RUN_NAME_ENVELOPE;
-        files_request_one(&call->request, SLICE(".envelope.json"), 0600, envelope->json);
+        files_request_one(&call->request, SLICE(FRAME_ASIDE ".envelope.json"), 0600, envelope->json);
     } else {
         frame_put(&call->request, FRAME_STDIN, 0, envelope->json);
     }

@@ -81,6 +81,9 @@ enum {
     FRAME_SILENCE_SECONDS = 300,
 };
 
+/* Before the path of a FILE or GLOB to the guest: it is toolq's, and stays out of a directory that lasts. */
+#define FRAME_ASIDE "../"
+
 struct frame_header {
     uint8_t type;
     uint8_t flags;

@@ -1,7 +1,9 @@
 """Carries out a call's order, in a forked child or in an interpreter of the call's own.
 
-An order is words that each end with NUL: `program`, or `tool`, an import path and perhaps a method; then an
-empty word; then the variables to set. A tool's answer is written after it, in the same file.
+An order is words that each end with NUL: those below, then an empty word, then the variables to set.
+
+    program [DIRECTORY]         main.py and the figures are in DIRECTORY, or else the working directory
+    tool IMPORT_PATH [METHOD]   the answer is written after the order, in the same file
 """
 
 from __future__ import annotations
@@ -9,7 +11,7 @@ from __future__ import annotations
 import os
 import sys
 
-from . import ending, figures, program, tool
+from . import ending, figures, program, tool, workspace
 
 try:
     import ctypes
@@ -76,9 +78,9 @@ class Runner:
             return True
         return self.find_user_site() != self.user_site
 
-    def start_anew(self, environment: dict[bytes, bytes]) -> NoReturn:
+    def start_anew(self, words: list[str], environment: dict[bytes, bytes]) -> NoReturn:
         os.dup2(os.memfd_create("order", 0), GUEST_FD)
-        os.pwrite(GUEST_FD, self.bundle + b"program\0\0", 0)
+        os.pwrite(GUEST_FD, self.bundle + "\0".join([*words, "\0"]).encode(), 0)
         command = f"bundle=__import__('posix').read(3,{len(self.bundle)});exec(bundle.split(b'\\0')[0])"
         os.execve(sys.executable, [sys.executable, "-c", command], environment)
 
@@ -92,8 +94,8 @@ class Runner:
         if words[0] == "program":
             os.close(order_fd)
             if self.is_outdated():
-                self.start_anew({**self.first_environment, **wanted})
-            self.run_program()
+                self.start_anew(words, {**self.first_environment, **wanted})
+            self.run_program(*words[1:])
 
         # The keeper sees from the order's offset that the call has begun. A tool that could rewind it would
         # be started again, perhaps on a new server that loads what the tool has written.
@@ -106,19 +108,28 @@ class Runner:
         words, _ = read_order(GUEST_FD)
         if words[0] == "program":
             os.close(GUEST_FD)
-            self.run_program()
+            self.run_program(*words[1:])
         self.run_tool(GUEST_FD, words)
 
-    def run_program(self) -> NoReturn:
-        if not self.libc:
-            os.execv(sys.executable, [sys.executable, program.SCRIPT])
-        directory = os.getcwd()
+    def settle_in(self, directory: str) -> None:
         if self.searches_script_directory:
             sys.path.insert(0, directory)
         if "multiprocessing.process" in self.preloaded:
             vars(sys.modules["multiprocessing.process"])["ORIGINAL_DIR"] = directory
-        figures.capture(directory)
-        self.launcher.launch(directory)
+
+    def run_program(self, aside: str | None = None) -> NoReturn:
+        directory = os.getcwd()
+        script = f"{aside}/{program.SCRIPT}" if aside else program.SCRIPT
+        if not self.libc:
+            if aside:
+                os.environ["PYTHONPATH"] = ":".join(filter(None, (directory, os.environ.get("PYTHONPATH"))))
+                os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
+            os.execv(sys.executable, [sys.executable, script])
+        self.settle_in(directory)
+        if aside:
+            workspace.import_afresh(directory)
+        figures.capture(figures.Album(aside or directory))
+        self.launcher.launch(os.path.join(directory, script) if sys.version_info >= (3, 9) else script)
 
     def run_tool(self, order_fd: int, words: list[str]) -> NoReturn:
         tool.run(order_fd, *words[1:])

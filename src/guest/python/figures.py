@@ -14,28 +14,33 @@ PYPLOT = "matplotlib.pyplot"
 FOLDER = "__figures__"  # src/sandbox/python.c asks for what is in it
 
 
-def save(figure: Any, folder: str) -> None:
-    os.makedirs(folder, exist_ok=True)
-    number = len(os.listdir(folder))
-    while True:  # the program's other processes may be showing figures too
-        number += 1
-        try:
-            with open(f"{folder}/figure-{number:03}.png", "xb") as file:
-                figure.savefig(file, format="png")
-            return
-        except FileExistsError:
-            pass
+class Album:
+    def __init__(self, directory: str) -> None:
+        self.directory = directory
+
+    def save(self, figure: Any) -> None:
+        folder = f"{self.directory}/{FOLDER}"
+        os.makedirs(folder, exist_ok=True)
+        number = len(os.listdir(folder))
+        while True:  # the program's other processes may be showing figures too
+            number += 1
+            try:
+                with open(f"{folder}/figure-{number:03}.png", "xb") as file:
+                    figure.savefig(file, format="png")
+                return
+            except FileExistsError:
+                pass
 
 
-def replace_show(pyplot: Any, folder: str) -> None:
+def replace_show(pyplot: Any, album: Album) -> None:
     def show_all(*args: object, block: bool | None = None, **options: object) -> None:
         for number in pyplot.get_fignums():
-            save(pyplot._pylab_helpers.Gcf.figs[number].canvas.figure, folder)
+            album.save(pyplot._pylab_helpers.Gcf.figs[number].canvas.figure)
         if block is not False:
             pyplot.close("all")  # as the user would have, for show() to return
 
     def show_one(figure: Any, warn: bool = True) -> None:
-        save(figure, folder)
+        album.save(figure)
 
     pyplot.show = show_all
     pyplot.Figure.show = show_one
@@ -46,8 +51,8 @@ def replace_show(pyplot: Any, folder: str) -> None:
 class ImportWatcher:
     """A finder that has the others find pyplot, and changes it once it is loaded."""
 
-    def __init__(self, folder: str) -> None:
-        self.folder = folder
+    def __init__(self, album: Album) -> None:
+        self.album = album
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name != PYPLOT:
@@ -60,16 +65,15 @@ class ImportWatcher:
             del loader.exec_module
             loader.exec_module(module)
             if hasattr(module, "Figure"):
-                replace_show(module, self.folder)
+                replace_show(module, self.album)
 
         if loader:
             loader.exec_module = load_and_change
         return spec
 
 
-def capture(directory: str) -> None:
-    folder = f"{directory}/{FOLDER}"
+def capture(album: Album) -> None:
     if PYPLOT in sys.modules:
-        replace_show(sys.modules[PYPLOT], folder)
+        replace_show(sys.modules[PYPLOT], album)
     else:
-        sys.meta_path.insert(0, ImportWatcher(folder))
+        sys.meta_path.insert(0, ImportWatcher(album))

@@ -25,6 +25,16 @@ class Unwind(BaseException):
     pass
 
 
+def renew_main() -> None:
+    main = type(sys)("__main__")
+    vars(main).update(item for item in vars(sys.modules["__main__"]).items() if item[0].startswith("__"))
+    main.__doc__ = None
+    sys.modules["__main__"] = main
+    sys.argv[:] = [SCRIPT]
+    if sys.version_info >= (3, 10):
+        sys.orig_argv[1:] = [SCRIPT]
+
+
 class Launcher:
     """All that can be made ready before the call is known."""
 
@@ -57,21 +67,13 @@ class Launcher:
         if not isinstance(vars(sys).get("last_value"), KeyboardInterrupt):
             self.on_status(1)
 
-    def launch(self, directory: str) -> NoReturn:
-        path = os.fsencode(f"{directory}/{SCRIPT}" if sys.version_info >= (3, 9) else SCRIPT)
+    def launch(self, script: str) -> NoReturn:
+        path = os.fsencode(script)
         file = self.open_file(path, b"rbe")
         if not file:
             sys.exit(f"{sys.executable}: can't open file {SCRIPT!r}")
 
-        main = type(sys)("__main__")
-        vars(main).update(item for item in vars(sys.modules["__main__"]).items() if item[0].startswith("__"))
-        main.__doc__ = None
-        sys.modules["__main__"] = main
-        del main  # the traceback keeps this frame, which would change the order of finalizers
-        sys.argv[:] = [SCRIPT]
-        if sys.version_info >= (3, 10):
-            sys.orig_argv[1:] = [SCRIPT]
-
+        renew_main()
         self.hook = self.run_file  # kept here, for the interpreter only borrows it
         for argument in (file, path, 1, 0):
             self.hook = BoundMethod(self.hook, argument)
