@@ -17,6 +17,25 @@ void fs_close(int *fd)
     errno = saved;
 }
 
+bool fs_close_others(const int *kept, size_t count)
+{
+    AUTO_CLOSE int directory = fs_open_directory(AT_FDCWD, "/proc/self/fd");
+    struct listing entry;
+
+    if (directory < 0)
+        return false;
+    for (listing_start(&entry, directory); listing_next(&entry);) {
+        int fd = (int)strtol(entry.name, NULL, 10);
+        bool stays = fd <= STDERR_FILENO || fd == directory;
+
+        for (size_t i = 0; i < count; i++)
+            stays |= fd == kept[i];
+        if (!stays)
+            close(fd);
+    }
+    return true;
+}
+
 bool fs_read_all(int fd, struct buf *out)
 {
     enum {

@@ -12,6 +12,9 @@
 /* Closes a descriptor unless it is -1, and leaves -1. Keeps errno. */
 void fs_close(int *fd);
 
+/* Closes every descriptor but the standard three and those in `kept`. */
+bool fs_close_others(const int *kept, size_t count);
+
 /* Appends all that is left to read. */
 bool fs_read_all(int fd, struct buf *out);
 bool fs_read_file(const char *path, struct buf *out);

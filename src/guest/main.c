@@ -51,23 +51,6 @@ static bool parse_options(struct guest *guest, int argc, char **argv, struct err
     return true;
 }
 
-/* Whatever our parent left open must not reach tool code. */
-static bool close_inherited(struct error *err)
-{
-    AUTO_CLOSE int directory = fs_open_directory(AT_FDCWD, "/proc/self/fd");
-    struct listing entry;
-
-    if (directory < 0)
-        return error_from_errno(err, "cannot read /proc");
-    for (listing_start(&entry, directory); listing_next(&entry);) {
-        int fd = (int)strtol(entry.name, NULL, 10);
-
-        if (fd > STDERR_FILENO && fd != directory)
-            close(fd);
-    }
-    return true;
-}
-
 /* Returns a signalfd. No signal has a handler. PID 1 is never sent one that it has not asked for; any other
  * process must block them to be safe, and takes TERM as the word to stop. */
 static int watch_signals(bool is_init)
@@ -137,8 +120,9 @@ static bool serve(const struct guest *guest, int signals, struct error *err)
 
 static bool run(struct guest *guest, struct error *err)
 {
-    if (!close_inherited(err))
-        return false;
+    /* Whatever our parent left open must not reach tool code. */
+    if (!fs_close_others(NULL, 0))
+        return error_from_errno(err, "cannot read /proc");
 
     int signals = watch_signals(guest->is_init);
 

@@ -167,7 +167,28 @@ uint64_t tree_cpu_us(const struct tree *tree)
     list_descendants(tree, &ids);
     for (size_t at = 0; (pid = next_id(&ids, &at)) > 0;)
         ticks += cpu_ticks(pid);
-    return tree->cpu_us + ticks * US_PER_SECOND / (uint64_t)sysconf(_SC_CLK_TCK);
+
+    uint64_t all_us = tree->cpu_us + ticks * US_PER_SECOND / (uint64_t)sysconf(_SC_CLK_TCK);
+
+    return all_us - MIN(all_us, tree->earlier_cpu_us);
+}
+
+void tree_restart_cpu_count(struct tree *tree)
+{
+    tree->earlier_cpu_us += tree_cpu_us(tree);
+}
+
+uint64_t tree_peak_memory_bytes(const struct tree *tree)
+{
+    AUTO_BUF struct buf status = {0};
+    char path[64];
+
+    snprintf(path, sizeof(path), "/proc/%d/status", tree->main);
+    fs_read_file(path, &status);
+
+    const char *line = strstr(buf_text(&status), "VmHWM:");
+
+    return MAX(tree->peak_memory_bytes, line ? strtoull(line + strlen("VmHWM:"), NULL, 10) * 1024 : 0);
 }
 
 void tree_terminate(const struct tree *tree)
@@ -256,6 +277,46 @@ bool tree_kill(struct tree *tree, struct error *err)
         await_child();
     }
     return true;
+}
+
+/* A zombie whose first thread alone has ended still has others. */
+static bool has_ended(pid_t pid)
+{
+    AUTO_BUF struct buf stats = {0};
+
+    read_threads(pid, "stat", &stats);
+
+    const char *text = buf_text(&stats);
+
+    return stats.size == 0 || (strstr(text, ") Z ") && strchr(text, '\n') == strrchr(text, '\n'));
+}
+
+bool tree_kill_all_but_main(const struct tree *tree)
+{
+    int64_t end_us = clock_now_us() + TREE_CAREFUL_MS * US_PER_MS;
+
+    for (;;) {
+        AUTO_BUF struct buf ids = {0};
+        bool found = false;
+        pid_t pid;
+
+        list_descendants(tree, &ids);
+        for (size_t at = 0; (pid = next_id(&ids, &at)) > 0;)
+            if (pid != tree->main && !has_ended(pid))
+                found |= kill(pid, SIGKILL) == 0;
+        if (!found || clock_now_us() >= end_us)
+            return !found;
+        usleep(US_PER_MS);
+    }
+}
+
+int signals_watch_children(void)
+{
+    sigset_t child;
+
+    sigemptyset(&child);
+    sigaddset(&child, SIGCHLD);
+    return signalfd(-1, &child, SFD_NONBLOCK | SFD_CLOEXEC);
 }
 
 bool signals_take(int fd)

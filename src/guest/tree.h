@@ -21,6 +21,7 @@ struct tree {
     pid_t main; /* 0 once it has been reaped */
     int status; /* of the main process, from wait() */
     uint64_t cpu_us;
+    uint64_t earlier_cpu_us;    /* what tree_cpu_us() leaves out */
     uint64_t peak_memory_bytes; /* of the largest process */
 
     /* Children of this process that are not the call's */
@@ -43,15 +44,28 @@ bool tree_is_asleep(const struct tree *tree);
 /* The CPU time so far, of the living too. It misses children whose parent told the kernel to discard them. */
 uint64_t tree_cpu_us(const struct tree *tree);
 
+/* Has that count from now on, for processes that are older than the call. */
+void tree_restart_cpu_count(struct tree *tree);
+
+/* Of the main process if that lives, or of any that has ended. */
+uint64_t tree_peak_memory_bytes(const struct tree *tree);
+
 /* Asks every descendant to end, those that are stopped too. */
 void tree_terminate(const struct tree *tree);
 
 /* Kills and reaps every descendant. The tree must have no root. */
 bool tree_kill(struct tree *tree, struct error *err);
 
+/* Kills the other descendants, and leaves them to be reaped. Returns false if that takes too long. */
+bool tree_kill_all_but_main(const struct tree *tree);
+
 /* Sends KILL to each child of `parent` that is not among `spared`, and to its descendants. Returns whether
  * there was one. Some may slip through, so repeat it until there is none. */
 bool tree_kill_strays(pid_t parent, const pid_t *spared, size_t count);
+
+/* Returns a signalfd for SIGCHLD, or -1. A forked process needs its own: on gVisor an inherited one wakes its
+ * reader only for the signals of the process that made it. */
+int signals_watch_children(void);
 
 /* Takes the pending signals off a signalfd, and returns whether TERM was one. */
 bool signals_take(int fd);
