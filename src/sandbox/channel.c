@@ -253,7 +253,9 @@ static bool receive_wait(struct slot *slot, struct frame frame, struct error *er
         return true;
     if (!(slot->call->run.flags & RUN_PYTHON))
         return out_of_turn(frame, err);
-    if (begins)
+    if (begins && (slot->call->run.flags & RUN_PERSIST))
+        timer_stop(slot->deadline); /* it waits its turn, behind calls that have deadlines */
+    else if (begins)
         timer_start(slot->deadline, PYTHON_PATIENCE_MS);
     else
         start_clock(slot);

@@ -100,6 +100,7 @@ enum frame_run_flag {
     RUN_FILE_TOOL = 1 << 6,       /* there is no argv, and STDIN is an order: see file_order.h */
     RUN_BACKGROUND = 1 << 7,      /* the call ends once its program has started, and that runs on */
     RUN_STREAM = 1 << 8,          /* someone watches the output: send it at once, and past its first half */
+    RUN_PERSIST = 1 << 9, /* with RUN_PYTHON: use the lasting interpreter. A block says that it lives on */
 };
 
 struct frame_run {
