@@ -148,7 +148,7 @@ static void launch(struct keeper *keeper)
     command.stdio[STDOUT_FILENO] = out_fd;
     command.stdio[STDERR_FILENO] = err_fd;
     if (call->run.flags & RUN_PYTHON) {
-        python_begin(&keeper->python, &keeper->request, &command, call->run.flags & RUN_NEW_INTERPRETER);
+        python_begin(&keeper->python, &keeper->request, &command, call->run.flags);
         out_fd = err_fd = -1;
         advance_python(keeper);
     } else {
@@ -489,7 +489,7 @@ void keeper_run(const struct guest *guest, unsigned slot, struct link *link, int
     struct frame frame;
 
     request_init(&keeper.request, path, guest->workdir);
-    python_init(&keeper.python, server, slot);
+    python_init(&keeper.python, server, &server->zygotes[slot]);
     keeper.call.tree = own_tree(&keeper);
     for (flush_or_hold(&keeper); !link->closed; flush_or_hold(&keeper)) {
         await_events(&keeper);

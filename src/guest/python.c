@@ -10,19 +10,25 @@ enum {
     MAX_ATTEMPTS = 10 /* a few may go on each of the child, the zygote and the server that a call spoiled */
 };
 
-void python_init(struct python *python, struct server *server, unsigned slot)
+void python_init(struct python *python, struct server *server, pid_t *zygote_pid)
 {
-    *python = (struct python){.setup = &server->setup, .order = -1};
-    zygote_init(&python->zygote, server, slot);
+    *python =
+        (struct python){.resident_door = server->resident.door_outside, .setup = &server->setup, .order = -1};
+    zygote_init(&python->zygote, server->door_outside, zygote_pid);
 }
 
 void python_begin(struct python *python, const struct request *request, const struct command *command,
-                  bool wants_new_interpreter)
+                  uint64_t run_flags)
 {
     python->request = request;
     python->command = *command;
     python->attempts = 0;
-    python->wants_new_interpreter = wants_new_interpreter;
+    python->wants_new_interpreter = run_flags & RUN_NEW_INTERPRETER;
+    if (run_flags & RUN_PERSIST) {
+        python->own_zygote = python->zygote;
+        zygote_init(&python->zygote, python->resident_door, &python->resident_parent);
+        python->zygote.is_steward = true;
+    }
 }
 
 static bool write_order(struct python *python, struct slice bundle, struct slice variables, struct error *err)
@@ -79,7 +85,7 @@ enum python_progress python_advance(struct python *python, struct tree *tree, st
         return take_refusal(python, tree, err);
 
     /* A zygote that was sent KILL a moment ago looks well. One that forks again is. */
-    if (zygote->state == ZYGOTE_READY && python->child_was_exposed)
+    if (zygote->state == ZYGOTE_READY && python->child_was_exposed && !zygote->is_steward)
         zygote_dismiss(zygote);
     if (zygote->state != ZYGOTE_FORKING)
         python->child_was_exposed = false;
@@ -88,12 +94,17 @@ enum python_progress python_advance(struct python *python, struct tree *tree, st
         if (!may_try(python, err) ||
             !write_order(python, SLICE(""), request_own_variables(python->request), err))
             return PYTHON_FAILED;
+        tree->root = *zygote->pid;
+        if (zygote->is_steward)
+            tree_restart_cpu_count(tree);
         if (zygote_hand_over(zygote, &python->command)) {
-            tree->root = *zygote->pid;
             tree->main = zygote->child;
             return PYTHON_FORKED;
         }
+        tree->root = 0;
     }
+    if (zygote->state == ZYGOTE_EMPTY && zygote->is_steward)
+        zygote_drop(zygote); /* the interpreter ended just now, as the next knock will hear */
     if (zygote->state == ZYGOTE_EMPTY && !may_try(python, err))
         return PYTHON_FAILED;
     zygote_fork_next(zygote);
@@ -104,7 +115,7 @@ enum python_progress python_advance(struct python *python, struct tree *tree, st
 
 bool python_has_begun(const struct python *python)
 {
-    return lseek(python->order, 0, SEEK_CUR) > 0;
+    return python->zygote.is_steward || lseek(python->order, 0, SEEK_CUR) > 0;
 }
 
 void python_send_answer(struct python *python, struct link *link, uint32_t call, uint64_t max_bytes)
@@ -129,8 +140,13 @@ void python_send_answer(struct python *python, struct link *link, uint32_t call,
 void python_end(struct python *python)
 {
     struct zygote *zygote = &python->zygote;
+    bool used_steward = zygote->is_steward;
 
-    if (!python->request || python->wants_new_interpreter)
+    if (used_steward) {
+        zygote_drop(zygote);
+        *zygote = python->own_zygote;
+    }
+    if (!python->request || python->wants_new_interpreter || used_steward)
         python->child_was_exposed = zygote->state != ZYGOTE_ABSENT;
     if (!python->request)
         return;

@@ -1,11 +1,12 @@
-/* Finds each of a keeper's Python calls a process: a child of the slot's zygote, or a new interpreter. Either
- * gets the call's order (python/call.py) in a file. */
+/* Finds each of a keeper's Python calls a process: a child of the slot's zygote, a new interpreter, or
+ * the session's lasting one. Each gets the call's order (python/orders.py) in a file. */
 #pragma once
 
 #include "guest/zygote.h"
 
 struct python {
     struct zygote zygote;
+    int resident_door;
     struct request *setup;  /* the server's */
     bool child_was_exposed; /* a call that it knows nothing of has run since it was forked */
 
@@ -16,6 +17,10 @@ struct python {
     off_t order_size;
     unsigned attempts;
     bool wants_new_interpreter;
+
+    /* While a steward stands in for `zygote` */
+    struct zygote own_zygote;
+    pid_t resident_parent;
 };
 
 enum python_progress {
@@ -25,11 +30,11 @@ enum python_progress {
     PYTHON_FAILED,
 };
 
-void python_init(struct python *python, struct server *server, unsigned slot);
+void python_init(struct python *python, struct server *server, pid_t *zygote_pid);
 
 /* Takes over the command's standard output and error, until python_end(). */
 void python_begin(struct python *python, const struct request *request, const struct command *command,
-                  bool wants_new_interpreter);
+                  uint64_t run_flags);
 
 /* Starts the call if it can, and then sets the main process and root of `tree`. */
 enum python_progress python_advance(struct python *python, struct tree *tree, struct error *err);

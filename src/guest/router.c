@@ -11,7 +11,6 @@
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
-#include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -67,6 +66,7 @@ enum {
     FD_INPUT,
     FD_OUTPUT,
     FD_SIGNALS,
+    FD_RESIDENT,
     FD_SERVER,
     FIXED_FDS = FD_SERVER + SERVER_FDS
 };
@@ -100,13 +100,8 @@ static _Noreturn void become_keeper(struct router *router, unsigned index)
     dup2(fd, router->link->output_fd);
     close(fd);
 
-    /* On gVisor an inherited signalfd wakes its reader only for the signals of the process that made it. */
-    sigset_t child;
-
-    sigemptyset(&child);
-    sigaddset(&child, SIGCHLD);
     close(router->signals);
-    router->signals = signalfd(-1, &child, SFD_NONBLOCK | SFD_CLOEXEC);
+    router->signals = signals_watch_children();
     if (router->signals < 0)
         _exit(EXIT_FAILURE);
 
@@ -307,6 +302,11 @@ static bool is_untouched(const struct slot *slot)
     return slot->link.written - (uint64_t)unread <= slot->call.offset;
 }
 
+static void start_sweep(struct router *router)
+{
+    router->sweep_end_us = clock_now_us() + TREE_PATIENCE_MS * US_PER_MS;
+}
+
 static void bury_keeper(struct router *router, unsigned index)
 {
     struct slot *slot = &router->slots[index];
@@ -321,7 +321,7 @@ static void bury_keeper(struct router *router, unsigned index)
     }
     disconnect(slot);
     slot->call.orphaned = true;
-    router->sweep_end_us = clock_now_us() + TREE_PATIENCE_MS * US_PER_MS;
+    start_sweep(router);
 }
 
 /* A keeper that was stopped is killed, for whatever stopped it can do so again. */
@@ -333,6 +333,8 @@ static void reap(struct router *router)
     while ((pid = waitpid(-1, &status, WNOHANG | WUNTRACED | __WALL)) > 0) {
         if (pid == router->server->pid && !WIFSTOPPED(status))
             router->server->pid = 0;
+        if (resident_reap(&router->server->resident, pid, status))
+            start_sweep(router);
         inquiries_reap(&router->inquiries, pid, status);
         for (unsigned i = 0; i < router->used; i++) {
             if (router->keepers[i] != pid)
@@ -352,14 +354,16 @@ static bool kill_strays(const struct router *router)
     size_t used = router->used;
     AUTO_BUF struct buf pids = {0};
 
+    buf_append(&pids, BYTES_OF(server->resident.record->zygote));
     buf_append(&pids, (struct slice){(const char *)server->zygotes, used * sizeof(pid_t)});
     buf_append(&pids, (struct slice){(const char *)router->keepers, used * sizeof(pid_t)});
     buf_append(&pids, BYTES_OF(server->pid));
+    buf_append(&pids, BYTES_OF(server->resident.steward));
     inquiries_list_children(&router->inquiries, &pids);
 
     const pid_t *spared = (const pid_t *)(void *)pids.data;
     bool found =
-        server->pid > 0 && server->state == SERVER_SETTLED && tree_kill_strays(server->pid, spared, used);
+        server->pid > 0 && server->state == SERVER_SETTLED && tree_kill_strays(server->pid, spared, 1 + used);
 
     return tree_kill_strays(getpid(), spared, pids.size / sizeof(pid_t)) || found;
 }
@@ -426,6 +430,7 @@ static void await_events(struct router *router)
 
     fds[FD_INPUT] = (struct pollfd){link->input_fd, POLLIN, 0};
     fds[FD_OUTPUT] = (struct pollfd){link->output.size > 0 ? link->output_fd : -1, POLLOUT, 0};
+    fds[FD_RESIDENT] = resident_watch(&router->server->resident);
     fds[FD_SIGNALS] = (struct pollfd){router->signals, POLLIN, 0};
     for (unsigned i = 0; i < router->used; i++) {
         const struct slot *slot = &router->slots[i];
@@ -446,6 +451,8 @@ static void turn(struct router *router)
     link_flush(router->link);
     await_events(router);
     server_tend(router->server, &router->fds[FD_SERVER], router->link);
+    if (router->fds[FD_RESIDENT].revents)
+        resident_answer_door(router->server);
     for (unsigned i = 0; i < router->used; i++)
         if ((router->fds[FIXED_FDS + i].revents & POLLIN) && link_receive(&router->slots[i].link))
             pass_to_worker(router, &router->slots[i]);

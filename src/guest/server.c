@@ -47,12 +47,13 @@ bool server_init(struct server *server, const struct guest *guest, struct error 
                               .control = -1,
                               .output = -1};
     request_init(&server->setup, NULL, NULL);
-    return true;
+    return resident_init(&server->resident) || error_from_errno(err, "cannot prepare for Python");
 }
 
 void server_disown(struct server *server)
 {
     fs_close(&server->door_inside);
+    fs_close(&server->resident.door_inside);
     fs_close(&server->control);
     fs_close(&server->output);
     server->pid = 0;
@@ -281,13 +282,13 @@ void server_tend(struct server *server, const struct pollfd fds[SERVER_FDS], str
         greet_all(server);
 }
 
-int server_knock(const struct server *server)
+int server_knock(int door)
 {
     int ends[2];
 
     if (!message_pair(ends))
         return -1;
-    if (!message_send(server->door_outside, 0, &ends[1], 1))
+    if (!message_send(door, 0, &ends[1], 1))
         fs_close(&ends[0]);
     fs_close(&ends[1]);
     return ends[0];

@@ -8,6 +8,7 @@
 #include "guest/guest.h"
 #include "guest/link.h"
 #include "guest/request.h"
+#include "guest/resident.h"
 
 enum {
     SERVER_FDS = 3
@@ -30,6 +31,7 @@ struct server {
     pid_t pid;      /* or 0 */
     pid_t *zygotes; /* of each slot, or 0; in memory that keepers share with the owner */
     int door_outside, door_inside;
+    struct resident resident;
 
     enum server_state state;
     struct request setup; /* the rule's `env`, and as arguments its `preload` */
@@ -57,5 +59,5 @@ void server_tend(struct server *server, const struct pollfd fds[SERVER_FDS], str
 /* Kills a server that has not finished starting, for it would load what the next call writes. */
 void server_interrupt(struct server *server);
 
-/* Returns the keeper's end of the socket, or -1 with errno set. */
-int server_knock(const struct server *server);
+/* Takes a `door_outside`. Returns the keeper's end of the socket, or -1 with errno set. */
+int server_knock(int door);

@@ -10,26 +10,13 @@
 #include <unistd.h>
 
 enum {
-    REPORT_FORKED = 1,
-    REPORT_REAPED,
-    REPORT_REAPED_LAST,
-};
-
-struct report {
-    int64_t kind;
-    int64_t pid;
-    int64_t zygote; /* if forked */
-    int64_t status, cpu_us, peak_memory_bytes;
-};
-
-enum {
     FOR_CHILD = 'c',
     FORK_NEXT = 'n'
 };
 
-void zygote_init(struct zygote *zygote, const struct server *server, unsigned slot)
+void zygote_init(struct zygote *zygote, int door, pid_t *pid)
 {
-    *zygote = (struct zygote){.server = server, .pid = &server->zygotes[slot], .fd = -1};
+    *zygote = (struct zygote){.door = door, .pid = pid, .fd = -1};
 }
 
 void zygote_nudge(const struct zygote *zygote)
@@ -48,7 +35,7 @@ void zygote_drop(struct zygote *zygote)
 
 bool zygote_call(struct zygote *zygote, struct error *err)
 {
-    zygote->fd = server_knock(zygote->server);
+    zygote->fd = server_knock(zygote->door);
     if (zygote->fd < 0)
         return error_from_errno(err, "cannot reach the Python fork server");
     zygote->state = ZYGOTE_CALLED;
@@ -65,7 +52,7 @@ static bool receive(struct zygote *zygote, void *message, size_t size)
     return count == (ssize_t)size;
 }
 
-static void take_report(struct zygote *zygote, const struct report *report, struct tree *tree)
+static void take_report(struct zygote *zygote, const struct zygote_report *report, struct tree *tree)
 {
     if (report->kind == REPORT_FORKED) {
         *zygote->pid = (pid_t)report->zygote;
@@ -81,7 +68,7 @@ static void take_report(struct zygote *zygote, const struct report *report, stru
 
 void zygote_listen(struct zygote *zygote, struct tree *tree)
 {
-    struct report report;
+    struct zygote_report report;
 
     if (zygote->state == ZYGOTE_CALLED && receive(zygote, &zygote->greeting, sizeof(zygote->greeting)))
         zygote->state = zygote->greeting.forks ? ZYGOTE_FORKING : ZYGOTE_REFUSED;
@@ -105,7 +92,7 @@ bool zygote_hand_over(struct zygote *zygote, const struct command *command)
     struct error err;
 
     kill(zygote->child, SIGCONT);
-    if (traits_verify(zygote->child, &zygote->greeting.traits, &err))
+    if (zygote->is_steward || traits_verify(zygote->child, &zygote->greeting.traits, &err))
         return tell(zygote, FOR_CHILD, fds, ARRAY_SIZE(fds), ZYGOTE_BUSY);
     zygote_drop(zygote);
     return false;

@@ -16,16 +16,30 @@ enum zygote_state {
     ZYGOTE_EMPTY, /* it has reaped its last descendant */
 };
 
+enum {
+    REPORT_FORKED = 1,
+    REPORT_REAPED,
+    REPORT_REAPED_LAST,
+};
+
+struct zygote_report {
+    int64_t kind;
+    int64_t pid;
+    int64_t zygote; /* if forked */
+    int64_t status, cpu_us, peak_memory_bytes;
+};
+
 struct zygote {
-    const struct server *server;
-    pid_t *pid; /* the slot's entry in the server's list */
+    int door;
+    bool is_steward; /* see steward.h. Its child is as earlier calls left it */
+    pid_t *pid;      /* where the router looks for it */
     enum zygote_state state;
     int fd; /* to poll; -1 if there is none */
     pid_t child;
     struct greeting greeting;
 };
 
-void zygote_init(struct zygote *zygote, const struct server *server, unsigned slot);
+void zygote_init(struct zygote *zygote, int door, pid_t *pid);
 
 /* From ABSENT. */
 bool zygote_call(struct zygote *zygote, struct error *err);

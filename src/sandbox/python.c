@@ -39,7 +39,9 @@ static bool needs_new_interpreter(const struct spec *spec, struct slice env)
 static bool request_python(struct call *call, const char *order, const struct envelope *envelope,
                            const struct spec *spec, struct slice env, struct error *err)
 {
-    call->run.flags |= RUN_PYTHON | (needs_new_interpreter(spec, env) ? RUN_NEW_INTERPRETER : 0);
+    call->run.flags |= RUN_PYTHON;
+    if (!(call->run.flags & RUN_PERSIST) && needs_new_interpreter(spec, env))
+        call->run.flags |= RUN_NEW_INTERPRETER;
     frame_put(&call->request, FRAME_ARG, 0, slice_of(order));
     return process_request_env(&call->request, envelope, spec, env, err);
 }
@@ -47,10 +49,11 @@ static bool request_python(struct call *call, const char *order, const struct en
 static bool prepare_program(struct call *call, const struct envelope *envelope, const struct spec *spec,
                             struct error *err)
 {
-    struct slice code, input, env, files, outputs, cases;
+    struct slice code, input, env, files, outputs, cases, persist;
     const struct json_field fields[] = {
-        {"code", JSON_STRING, &code},   {"stdin", JSON_STRING, &input},    {"env", JSON_OBJECT, &env},
-        {"files", JSON_OBJECT, &files}, {"outputs", JSON_ARRAY, &outputs}, {"cases", JSON_ARRAY, &cases},
+        {"code", JSON_STRING, &code},     {"stdin", JSON_STRING, &input},    {"env", JSON_OBJECT, &env},
+        {"files", JSON_OBJECT, &files},   {"outputs", JSON_ARRAY, &outputs}, {"cases", JSON_ARRAY, &cases},
+        {"persist", JSON_BOOL, &persist},
     };
     struct buf *request = &call->request;
     AUTO_BUF struct buf script = {0};
@@ -58,6 +61,10 @@ static bool prepare_program(struct call *call, const struct envelope *envelope, 
     if (!json_pick(envelope->arguments, fields, ARRAY_SIZE(fields), JSON_REFUSE_OTHERS, err) ||
         !json_expect(code, JSON_STRING, SLICE("code"), err))
         return false;
+    if (json_is_true(persist) && !spec->for_session)
+        return error_set(err, ERROR_INVALID,
+                         "`persist` keeps variables in a session: give the call a `session_id`");
+    call->run.flags |= json_is_true(persist) ? RUN_PERSIST : 0;
     if (!spec->workdir && json_get(files, SCRIPT).size > 0)
         return error_set(err, ERROR_INVALID,
                          "`code` becomes " SCRIPT ", so `files` cannot have one: rename it");
@@ -68,6 +75,30 @@ static bool prepare_program(struct call *call, const struct envelope *envelope, 
     frame_put(request, FRAME_GLOB, 0, SLICE(FRAME_ASIDE FIGURES));
     call->wants_files = outputs.size > 0;
     return files_request_outputs(request, outputs, err) && cases_prepare(call, input, cases, err);
+}
+
+/* Tells the caller what became of the variables, unless that goes without saying. */
+static void describe_interpreter(const struct outcome *outcome, struct error *failure)
+{
+    bool is_lost = outcome->block_state == BLOCK_NONE || outcome->exit.signal;
+
+    if (is_lost && (!failure->kind || failure->kind == ERROR_EXIT))
+        error_set(failure, ERROR_KILLED, "the interpreter exited with status %u", outcome->exit.code);
+    if (!is_lost && failure->kind != ERROR_TIMEOUT && failure->kind != ERROR_CPU_LIMIT)
+        return;
+
+    struct error cause = *failure;
+
+    error_set(failure, cause.kind, "%s; the variables of `persist` %s", cause.message,
+              is_lost ? "are lost, and the next call starts a new interpreter" : "are kept");
+}
+
+static void conclude_program(const struct call *call, const struct spec *spec, size_t max_bytes,
+                             struct answer *answer)
+{
+    process_conclude(call, spec, max_bytes, answer);
+    if ((call->run.flags & RUN_PERSIST) && !(call->outcome.exit.flags & EXIT_NOT_STARTED))
+        describe_interpreter(&call->outcome, &answer->failure);
 }
 
 /* The runner is told the names that the policy saw, and does not look for them in the envelope. */
@@ -128,5 +159,5 @@ static void conclude_import(const struct call *call, const struct spec *spec, si
         answer->tool_result = reply;
 }
 
-const struct tool python_tool = {prepare_program, process_conclude};
+const struct tool python_tool = {prepare_program, conclude_program};
 const struct tool import_tool = {prepare_import, conclude_import};

@@ -10,7 +10,19 @@ follows the bundle.
 import sys
 
 # In the bundle's order, after this file
-PARTS = ("figures", "ending", "program", "parrot", "tool", "workspace", "call", "libraries", "server")
+PARTS = (
+    "figures",
+    "ending",
+    "program",
+    "parrot",
+    "tool",
+    "workspace",
+    "orders",
+    "resident",
+    "call",
+    "libraries",
+    "server",
+)
 
 
 def main(bundle: bytes) -> None:

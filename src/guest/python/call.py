@@ -1,17 +1,11 @@
-"""Carries out a call's order, in a forked child or in an interpreter of the call's own.
-
-An order is words that each end with NUL: those below, then an empty word, then the variables to set.
-
-    program [DIRECTORY]         main.py and the figures are in DIRECTORY, or else the working directory
-    tool IMPORT_PATH [METHOD]   the answer is written after the order, in the same file
-"""
+"""Carries out a call's order (orders.py), in a forked child or in an interpreter of the call's own."""
 
 from __future__ import annotations
 
 import os
 import sys
 
-from . import ending, figures, program, tool, workspace
+from . import ending, figures, orders, program, resident, tool, workspace
 
 try:
     import ctypes
@@ -23,11 +17,6 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 GUEST_FD = 3
-
-
-def read_order(fd: int) -> tuple[list[str], list[bytes]]:
-    words, _, variables = os.read(fd, os.fstat(fd).st_size).partition(b"\0\0")
-    return words.decode(errors="replace").split("\0"), variables.split(b"\0")[:-1]
 
 
 def module_name(file_name: str) -> str | None:
@@ -52,7 +41,7 @@ class Runner:
         self.first_environment = dict(os.environb)
         self.preloaded: set[str] = set()  # the modules that a new interpreter would not have
         self.tool_modules: dict[str, Any] = {}  # imported ahead for tool.py, and hidden from programs
-        self.user_site = self.find_user_site()
+        self.user_site = program.has_user_site()
         self.libc: Any = ctypes and ctypes.CDLL(None)
         self.ending: ending.Ending | None = None
         if self.libc:
@@ -67,16 +56,11 @@ class Runner:
         if self.ending:
             self.ending.status = status
 
-    @staticmethod
-    def find_user_site() -> bool:
-        site = sys.modules.get("site")
-        return bool(site and site.ENABLE_USER_SITE and os.access(site.USER_SITE, os.F_OK))
-
     def is_outdated(self) -> bool:
         """Whether a new interpreter would import something other than this one has, or would."""
         if self.preloaded and not self.preloaded.isdisjoint(map(module_name, os.listdir())):
             return True
-        return self.find_user_site() != self.user_site
+        return program.has_user_site() != self.user_site
 
     def start_anew(self, words: list[str], environment: dict[bytes, bytes]) -> NoReturn:
         os.dup2(os.memfd_create("order", 0), GUEST_FD)
@@ -84,18 +68,17 @@ class Runner:
         command = f"bundle=__import__('posix').read(3,{len(self.bundle)});exec(bundle.split(b'\\0')[0])"
         os.execve(sys.executable, [sys.executable, "-c", command], environment)
 
-    def run_forked(self, order_fd: int, words: list[str], variables: list[bytes]) -> NoReturn:
-        wanted = dict(variable.split(b"=", 1) for variable in variables)
+    def run_forked(self, order_fd: int, words: list[str], wanted: dict[bytes, bytes]) -> NoReturn:
         for name, value in wanted.items():
             if self.first_environment.get(name) != value:  # else keep what a preload made of it
                 os.environb[name] = value
         if wanted.get(b"PYTHONUNBUFFERED"):
             unbuffer()
-        if words[0] == "program":
+        if words[0] != "tool":
             os.close(order_fd)
             if self.is_outdated():
                 self.start_anew(words, {**self.first_environment, **wanted})
-            self.run_program(*words[1:])
+            self.run_code(*words)
 
         # The keeper sees from the order's offset that the call has begun. A tool that could rewind it would
         # be started again, perhaps on a new server that loads what the tool has written.
@@ -105,10 +88,10 @@ class Runner:
         self.run_tool(answer_fd, words)
 
     def run_alone(self) -> NoReturn:
-        words, _ = read_order(GUEST_FD)
-        if words[0] == "program":
+        words, _ = orders.read(GUEST_FD)
+        if words[0] != "tool":
             os.close(GUEST_FD)
-            self.run_program(*words[1:])
+            self.run_code(*words)
         self.run_tool(GUEST_FD, words)
 
     def settle_in(self, directory: str) -> None:
@@ -116,6 +99,14 @@ class Runner:
             sys.path.insert(0, directory)
         if "multiprocessing.process" in self.preloaded:
             vars(sys.modules["multiprocessing.process"])["ORIGINAL_DIR"] = directory
+
+    def run_code(self, kind: str, *details: str) -> NoReturn:
+        if kind == "program":
+            self.run_program(*details)
+        interpreter = resident.Resident(self.libc, self.first_environment, "replacement" in details)
+        self.settle_in(os.getcwd())
+        workspace.import_afresh(os.getcwd())
+        interpreter.serve()
 
     def run_program(self, aside: str | None = None) -> NoReturn:
         directory = os.getcwd()

@@ -25,6 +25,11 @@ class Unwind(BaseException):
     pass
 
 
+def has_user_site() -> bool:
+    site = sys.modules.get("site")
+    return bool(site and site.ENABLE_USER_SITE and os.access(site.USER_SITE, os.F_OK))
+
+
 def renew_main() -> None:
     main = type(sys)("__main__")
     vars(main).update(item for item in vars(sys.modules["__main__"]).items() if item[0].startswith("__"))

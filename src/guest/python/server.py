@@ -17,7 +17,7 @@ import resource
 import struct
 import sys
 
-from . import call, libraries, parrot
+from . import call, libraries, orders, parrot
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,18 +30,12 @@ MAX_VERDICT_BYTES = 1800
 # Real-time signals are left to kill, which the guest recovers from. Blocked, they would pile up.
 BLOCKED = range(1, 32)
 
-REPORT = struct.Struct("6q")  # struct report in zygote.c
+REPORT = struct.Struct("6q")  # struct zygote_report in zygote.h
 FORKED, REAPED, REAPED_LAST = 1, 2, 3
 FORK_NEXT = b"n"
 
 # What the server tells the guest, as the first byte of a message
 READY, UNFORKABLE, FAILED = b"R", b"U", b"F"
-
-
-def receive(channel: _socket.socket) -> list[int]:
-    """The descriptors that come with the next message."""
-    _, extras, _, _ = channel.recvmsg(1, _socket.CMSG_SPACE(5 * 4))
-    return memoryview(extras[0][2]).cast("i").tolist() if extras else []
 
 
 def give_up(channel: _socket.socket, verdict: bytes, reason: str) -> NoReturn:
@@ -156,22 +150,18 @@ class Zygote:
             cpu_us = round((usage[0] + usage[1]) * 1e6)
             self.channel.send(REPORT.pack(kind, pid, 0, status, cpu_us, usage[2] * 1024))
 
-    def await_call(self) -> tuple[int, list[str], list[bytes]]:
+    def await_call(self) -> tuple[int, list[str], dict[bytes, bytes]]:
         """In the child: becomes the call's main process, and gives its order."""
         os.setsid()
         self.libraries.renew()
 
-        fds = receive(self.channel)
+        fds = orders.receive(self.channel)
         if not fds:
             os._exit(0)
         *stdio, directory, order = fds
-        words, variables = call.read_order(order)  # from here on, the keeper takes the call as begun
+        words, variables = orders.read(order)  # from here on, the keeper takes the call as begun
         self.channel.close()
-        for target, fd in enumerate(stdio):
-            os.dup2(fd, target)
-            os.close(fd)
-        os.fchdir(directory)
-        os.close(directory)
+        orders.move_in(stdio, directory)
         self.drop_protection()
         return order, words, variables
 
@@ -240,7 +230,7 @@ def serve(runner: call.Runner, in_container: bool, preload: list[str]) -> NoRetu
 
 def fork_zygotes(channel: _socket.socket) -> None:
     """Returns only in a zygote, whose socket has then taken the place of the server's."""
-    while fds := receive(channel):
+    while fds := orders.receive(channel):
         try:
             is_zygote = os.fork() == 0
         except OSError:

@@ -5,9 +5,8 @@ Cached bytecode would litter it, and passes for fresh after an edit within the s
 
 from __future__ import annotations
 
-import sys
-
 import _frozen_importlib_external as machinery
+import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
