@@ -11,10 +11,10 @@ import time
 from pathlib import Path
 
 import pytest
-from jobs import PING, is_alive
 
 from harness import RedisServer, Toolq, shell, wait_for
 from harness.process import PATIENCE
+from jobs import PING, is_alive
 from toolq import AsyncClient, Client, Event, NoResult
 
 LOCAL = {"policy": {"rules": {"*": "local"}}}
