@@ -20,7 +20,7 @@ struct echo {
 
 /* Between start and stop, output is written without blocking the loop. `failed` is called if it cannot be. */
 void echo_start(struct echo *echo, struct loop *loop, loop_callback *failed, void *context);
-void echo_event(struct echo *echo, struct slice event);
+void echo_event(struct echo *echo, struct slice text);
 void echo_stop(struct echo *echo);
 
 /* Takes from a program's result what no event has shown. Returns false if that leaves a gap. */

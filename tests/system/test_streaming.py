@@ -151,6 +151,17 @@ def test_python_prints_at_once_and_is_still_forked(over_http, tmp_path):
     assert over_http.run("python", code="import sys; print(sys.stdout.write_through)").stdout == "False\n"
 
 
+@pytest.mark.once
+def test_so_does_a_python_that_persists(over_http, tmp_path):
+    with over_http.session() as session:
+        session.run("python", code="import os, time; word = 'kept'", persist=True).check()
+        code = f"print(word, end='')\nwhile not os.path.exists('{tmp_path}/gate'): time.sleep(0.01)"
+        events = session.stream("python", code=code, persist=True)
+        assert next(events).data == "kept"
+        (tmp_path / "gate").touch()
+        assert list(events)[-1].check().stdout == "kept"
+
+
 def test_small_writes_are_gathered(over_http):
     code = "import os, time\nfor _ in range(1000): os.write(1, b'.'); time.sleep(0.0002)"
     *events, result = over_http.stream("python", code=code)
