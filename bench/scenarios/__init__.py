@@ -18,6 +18,7 @@ from . import (
     stock_client,
     streaming,
     submit,
+    workspaces,
 )
 
 SCENARIOS: dict[str, Callable[[Lab], Iterator[Row]]] = {
@@ -36,6 +37,7 @@ SCENARIOS: dict[str, Callable[[Lab], Iterator[Row]]] = {
     "client": client.transports,
     "streaming": streaming.first_byte,
     "stock_client": stock_client.redis,
+    "workspaces": workspaces.apart,
     "kafka-rate": kafka.rate,
     "kafka-latency": kafka.latency,
     "kafka-faults": kafka_faults.faults,
