@@ -5,6 +5,7 @@ import base64
 import contextlib
 import json
 import queue
+import re
 import select
 import signal
 import socket
@@ -133,7 +134,8 @@ def mcp(toolq):
 @pytest.fixture
 def pool(toolq, redis):
     """A worker with no containers, on Redis and HTTP."""
-    with toolq.serve(LOCAL | {"queues": [redis.queue()], "http": {"listen": "127.0.0.1:0"}}) as worker:
+    settings = {"queues": [redis.queue()], "http": {"listen": "127.0.0.1:0"}, "drain_seconds": 0}
+    with toolq.serve(LOCAL | settings) as worker:
         worker.wait_ready()
         yield worker
 
@@ -163,6 +165,20 @@ async def use_every_tool(client):
     assert await text_of(client, "python", code="print(6 * 7)") == "42\n[exit_code: 0]"
     with pytest.raises(MCPError, match="no tool"):
         await client.call_tool("ping", {})
+
+    await text_of(client, "write_file", path="src/a.py", content="x = 1\ny = 2\n")
+    await text_of(client, "edit_file", path="src/a.py", old_string="2", new_string="3")
+    assert (await text_of(client, "read_file", path="src/a.py", offset=2)).startswith("y = 3\n[")
+    found = await text_of(client, "grep", pattern=r"y = \d", context=1)
+    assert found == "/workspace/src/a.py-1-x = 1\n/workspace/src/a.py:2:y = 3"
+    assert await text_of(client, "glob", pattern="src/*.py") == "/workspace/src/a.py"
+    assert await text_of(client, "glob", pattern="*.c") == "[no matches]"
+    await text_of(client, "shell", command="base64 -d > dot", stdin=PIXEL)
+    image = (await client.call_tool("read_file", {"path": "dot"})).content[1]
+    assert (image.mime_type, image.data) == ("image/png", PIXEL)
+
+    await text_of(client, "python", code="kept = 5", persist=True)
+    assert (await text_of(client, "python", code="print(kept)", persist=True)).startswith("5\n")
 
     started = await client.call_tool("shell", {"command": "echo up; exec sleep 600", "background": True})
     process = {"process_id": started.structured_content["process_id"]}
@@ -257,10 +273,33 @@ def test_results_are_short_and_failures_say_why(mcp):
     wrong = server.run("shell", comand="ls")
     assert wrong["isError"] and "`comand` is unknown" in wrong["content"][0]["text"]
 
+    server.shell("touch $(seq 100)")
+    listed = server.run("glob", pattern="*")
+    assert 0 < len(listed["structuredContent"]["matches"]) < 100
+    assert listed["content"][0]["text"].endswith("\n[truncated: true]")
+
     files = {"a.png": {"base64": PIXEL}, "b.png": {"base64": "/wA="}}
     result = server.run("shell", command="true", files=files, outputs=["*.png"])
     assert result["content"][1:] == [{"type": "image", "mimeType": "image/png", "data": PIXEL}]
     assert result["structuredContent"]["files"]["b.png"] == "[2 bytes that are not text]"
+
+
+def test_images_past_a_limit_are_only_described(mcp):
+    server = mcp()
+    files = {f"{n}.png": {"base64": PIXEL} for n in range(21)}
+    many = server.run("shell", command="true", files=files, outputs=["*.png"])
+    assert len(many["content"]) == 1 + 20 and "not shown" in many["content"][0]["text"]
+    large = server.run("shell", command="truncate -s 4M 0.png", outputs=["0.png"])
+    for result in (large, server.run("read_file", path="0.png")):
+        assert len(result["content"]) == 1 and "too large" in result["content"][0]["text"]
+
+
+def test_the_built_ins_take_every_argument_that_is_offered(mcp):
+    server = mcp()
+    for tool in server.ask(request(1, "tools/list"))["result"]["tools"]:
+        if arguments := tool["inputSchema"]["properties"].keys() - {"timeout_seconds"}:
+            error = server.run(tool["name"], nonsense=1)["structuredContent"]["error"]
+            assert arguments <= set(re.findall(r"\w+", error.partition("is unknown: use")[2])), tool["name"]
 
 
 def test_only_what_the_policy_runs_is_offered(mcp, toolq):
@@ -328,6 +367,7 @@ def test_a_broker_that_refuses_fails_calls_only_until_it_is_mended(mcp, pool, re
     assert "out of reach" in server.shell("true")["error"]
     redis.db.execute_command(*user)
     wait_for(lambda: server.shell("true").get("exit_code") == 0)
+    assert server.end() == 0
 
 
 def test_with_no_worker_calls_are_limited_and_the_server_still_ends(mcp, redis):

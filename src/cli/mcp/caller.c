@@ -239,7 +239,7 @@ static void take_turn(void *context)
 
     if (caller->closed && !caller->is_done)
         close_session(caller);
-    if (caller->is_done) {
+    if (caller->closed && caller->is_done) {
         timer_stop(caller->deadline);
         hang_up(caller);
         if (caller->link == LINK_NONE)

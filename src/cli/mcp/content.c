@@ -31,25 +31,35 @@ static void append_passage(struct buf *text, struct slice heading, struct slice 
     append_value(text, body);
 }
 
-/* One line for each, with an object's values as grep joins them: PATH:LINE:TEXT. */
+/* As grep prints it: PATH:LINE:TEXT, with dashes for a line that is only context. */
+static void append_match(struct buf *text, struct slice match)
+{
+    const char *separator = json_is_true(json_get(match, "context")) ? "-" : ":";
+    size_t count = 0;
+
+    for (struct json_entry part = json_entries(match); json_next(&part);) {
+        if (json_type(part.value) == JSON_BOOL)
+            continue;
+        buf_append_text(text, count++ > 0 ? separator : "");
+        append_value(text, part.value);
+    }
+    if (json_is_true(json_get(match, "cut")))
+        buf_append_text(text, " [cut]");
+}
+
 static void append_matches(struct buf *text, struct slice matches)
 {
-    struct json_entry match = json_entries(matches);
-    bool is_empty = true;
+    size_t count = 0;
 
-    for (; json_next(&match); is_empty = false) {
-        struct json_entry part = json_entries(match.value);
-
+    for (struct json_entry match = json_entries(matches); json_next(&match); count++) {
         start_line(text);
-        if (!part.has_keys)
+        if (json_type(match.value) == JSON_OBJECT)
+            append_match(text, match.value);
+        else
             append_value(text, match.value);
-        for (const char *separator = ""; part.has_keys && json_next(&part); separator = ":") {
-            buf_append_text(text, separator);
-            append_value(text, part.value);
-        }
     }
-    if (is_empty)
-        append_passage(text, SLICE(""), SLICE("\"[no matches]\""));
+    if (count == 0)
+        buf_append_text(text, "[no matches]");
 }
 
 static void append_fact(struct buf *facts, const struct json_entry *member)

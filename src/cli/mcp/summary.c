@@ -64,7 +64,7 @@ static void append_binary(struct summary *summary, struct slice base64, bool is_
     if (!type) {
         buf_printf(&summary->json, "\"[%zu bytes that are not text]\"", bytes.size);
     } else if (!is_whole || bytes.size > MAX_IMAGE_BYTES) {
-        buf_printf(&summary->json, "\"[%s, too large to show: scale it down]\"", type);
+        buf_printf(&summary->json, "\"[%s, too large to show, or only a part of one]\"", type);
     } else if (summary->image_count == MAX_IMAGES) {
         buf_printf(&summary->json, "\"[%s, not shown: a call shows %d at most]\"", type, MAX_IMAGES);
     } else {
@@ -110,7 +110,7 @@ static bool append_list(struct buf *out, struct slice list, size_t max_bytes)
     bool has_more;
 
     buf_append_byte(out, '[');
-    while ((has_more = json_next(&item)) && out->size + item.value.size < limit) {
+    while ((has_more = json_next(&item)) && out->size < limit) {
         json_comma(out);
         buf_append(out, item.value);
     }
@@ -118,32 +118,27 @@ static bool append_list(struct buf *out, struct slice list, size_t max_bytes)
     return !has_more;
 }
 
-static bool is_left_out(const struct json_entry *member, bool is_binary)
+static bool is_left_out(const struct json_entry *member)
 {
     return json_type(member->value) == JSON_NULL || json_string_is(member->key, "truncated") ||
-           json_string_is(member->key, "stdout_base64") || json_string_is(member->key, "stderr_base64") ||
-           (is_binary &&
-            (json_string_is(member->key, "content") || json_string_is(member->key, "content_base64")));
+           json_string_is(member->key, "stdout_base64") || json_string_is(member->key, "stderr_base64");
 }
 
 static void put_payload(struct summary *summary, struct slice payload, size_t max_bytes)
 {
     struct buf *out = &summary->json;
-    struct slice binary = json_get(payload, "content_base64");
     bool is_whole = !json_is_true(json_get(payload, "truncated"));
 
-    if (binary.size > 0) {
-        json_key(out, "content");
-        append_binary(summary, binary, is_whole);
-    }
     for (struct json_entry member = json_entries(payload); member.has_keys && json_next(&member);) {
-        if (is_left_out(&member, binary.size > 0))
+        if (is_left_out(&member))
             continue;
         put_key(out, member.key);
         if (json_type(member.value) == JSON_STRING)
             append_text(out, member.value, max_bytes);
         else if (json_type(member.value) == JSON_ARRAY)
             is_whole &= append_list(out, member.value, max_bytes);
+        else if (json_string_is(member.key, "content"))
+            append_binary(summary, json_get(member.value, "base64"), is_whole);
         else if (json_string_is(member.key, "files"))
             is_whole &= append_files(summary, member.value, max_bytes);
         else
