@@ -74,10 +74,10 @@ static void tell_news(struct embedded *embedded, struct request *request)
         queue->events->begun(queue->context, &request->delivery);
         return;
     }
+    DL_DELETE2(embedded->taken, request, prev_taken, next_taken);
     if (news == NEWS_SETTLED && !embedded->client_closed)
         embedded->client.events->reply(embedded->client.context, request->delivery.job_id,
                                        buf_slice(&request->result));
-    DL_DELETE2(embedded->taken, request, prev_taken, next_taken);
     queue->events->released(queue->context, &request->delivery);
     free_request(request);
 }
