@@ -7,7 +7,8 @@
 #include "cli/mcp/server.h"
 
 enum {
-    DEFAULT_TEXT_BYTES = 40 * 1000
+    DEFAULT_TEXT_BYTES =
+        64 * 1024 /* holds a whole read of `process_output`, whose offsets move past all of it */
 };
 
 static const char *name_for(const char *option, const char *text)
@@ -78,6 +79,6 @@ const struct command mcp_command = {
         "      --tenant ID       the tenant of every call\n"
         "      --user ID         the user of every call\n"
         "      --url URL         send to a worker's HTTP listener, with the token in $TOOLQ_TOKEN\n"
-        "      --max-text BYTES  cut each output, file or list to this (default: 40000)\n" CLI_COMMON_USAGE,
+        "      --max-text BYTES  cut each output, file or list to this (default: 65536)\n" CLI_COMMON_USAGE,
     .run = run,
 };

@@ -284,6 +284,17 @@ def test_results_are_short_and_failures_say_why(mcp):
     assert result["structuredContent"]["files"]["b.png"] == "[2 bytes that are not text]"
 
 
+def test_following_a_process_by_its_offsets_misses_nothing(mcp):
+    server = mcp()
+    process = server.shell("seq 40000", background=True)["process_id"]
+    state, output = {"running": True, "stdout_offset": 0}, ""
+    while state["running"] or state["more"]:
+        place = {"process_id": process, "stdout_offset": state["stdout_offset"]}
+        state = server.run("process_output", **place, wait_seconds=PATIENCE)["structuredContent"]
+        output += state["stdout"]
+    assert output.split() == [str(n) for n in range(1, 40001)]
+
+
 def test_images_past_a_limit_are_only_described(mcp):
     server = mcp()
     files = {f"{n}.png": {"base64": PIXEL} for n in range(21)}
