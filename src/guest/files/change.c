@@ -8,6 +8,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/file.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static bool take_turn(struct change *change, struct task *task, struct error *err)
@@ -62,13 +63,24 @@ bool change_write(struct change *change, struct slice bytes)
     return fs_write_all(change->draft, bytes);
 }
 
+/* On ext4, renaming over a file starts writing to the disk, which takes milliseconds. An exchange does not.
+ */
+static bool put_in_place(const struct place *place, const char *name)
+{
+    const unsigned exchange = 1 << 1; /* RENAME_EXCHANGE, which musl lacks */
+
+    if (syscall(SYS_renameat2, place->directory, name, place->directory, place->name, exchange) < 0)
+        return renameat(place->directory, name, place->directory, place->name) == 0;
+    unlinkat(place->directory, name, 0);
+    return true;
+}
+
 bool change_commit(struct change *change)
 {
-    const struct place *place = &change->place;
     int draft = change->draft;
 
     change->draft = -1;
-    if (close(draft) < 0 || renameat(place->directory, change->draft_name, place->directory, place->name) < 0)
+    if (close(draft) < 0 || !put_in_place(&change->place, change->draft_name))
         return false;
 
     change->draft_name[0] = '\0';
