@@ -103,7 +103,7 @@ class Runner:
     def run_code(self, kind: str, *details: str) -> NoReturn:
         if kind == "program":
             self.run_program(*details)
-        interpreter = resident.Resident(self.libc, self.first_environment, "replacement" in details)
+        interpreter = resident.Resident(ctypes, self.first_environment, "replacement" in details)
         self.settle_in(os.getcwd())
         workspace.import_afresh(os.getcwd())
         interpreter.serve()

@@ -42,15 +42,13 @@ def exit_code(request: SystemExit) -> int:
 class Streams:
     """The objects stay, for the code may have kept them. What they had buffered, or became, does not."""
 
-    def __init__(self, libc: Any) -> None:
-        self.libc = libc
+    def __init__(self, ctypes: Any) -> None:
+        self.libc = ctypes and ctypes.CDLL(None)
         self.streams: list[Any] = [sys.__stdin__, sys.__stdout__, sys.__stderr__]
         self.codecs = [(stream.encoding, stream.errors) for stream in self.streams]
         self.nothing = os.open(os.devnull, os.O_RDWR)
-        if libc:
-            import ctypes
-
-            self.c_input = ctypes.c_void_p.in_dll(libc, "stdin")
+        if self.libc:
+            self.c_input = ctypes.c_void_p.in_dll(self.libc, "stdin")
 
     def renew(self) -> None:
         unbuffered = bool(os.environ.get("PYTHONUNBUFFERED"))
@@ -78,7 +76,7 @@ class Streams:
 
 
 class Resident:
-    def __init__(self, libc: Any, first_environment: dict[bytes, bytes], is_replacement: bool) -> None:
+    def __init__(self, ctypes: Any, first_environment: dict[bytes, bytes], is_replacement: bool) -> None:
         """Must come before the workspace is on `sys.path`, where it could shadow these modules."""
         import _socket
         import linecache
@@ -86,7 +84,7 @@ class Resident:
 
         self.socket, self.linecache, self.traceback = _socket.socket, linecache, traceback
         self.steward = self.socket(fileno=os.dup(0))
-        self.streams = Streams(libc)
+        self.streams = Streams(ctypes)
         self.first_environment = first_environment
         self.notice = REPLACED if is_replacement else b""
         self.album = figures.Album("")
@@ -121,6 +119,8 @@ class Resident:
                 fds = orders.receive(keeper)
                 keeper.close()
                 self.steward.send(bytes([self.take_call(*fds) if fds else 0]))
+        except BaseException:
+            self.traceback.print_exc()
         finally:
             os._exit(1)  # without waiting for the code's threads
 
