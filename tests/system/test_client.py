@@ -431,7 +431,7 @@ def test_installs_and_runs_the_examples(stack, toolq, tmp_path):
     for place in (tmp_path / "wheel", tmp_path / "git"):
         assert (place / "toolq/py.typed").exists()
         # -S leaves out site-packages, and with them every extra.
-        assert python(script, place, "-S").split() == ["hi", "hi", "42", "timeout", "0", "1", "4", "hi", "hi"]
+        assert " ".join(python(script, place, "-S").split()) == "hi hi 42 timeout 0 1 4 hi hi one two"
 
     missing = """if True:
         import toolq
