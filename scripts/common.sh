@@ -94,7 +94,7 @@ need_docker() {
 }
 
 need_image_tools() {
-    need_packages mmdebstrap busybox-static
+    need_packages mmdebstrap busybox-static git
 }
 
 # Installing the package would start a service that listens on all addresses, so it is only unpacked.

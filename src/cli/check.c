@@ -20,6 +20,8 @@ static void summarise_rule(struct buf *out, const struct rule *rule)
         buf_append_text(out, ", no isolation");
     else if (spec->remote)
         buf_printf(out, ", to %s", spec->remote->place);
+    else if (spec->container_id)
+        buf_printf(out, ", in the container %s", spec->container_id);
     else
         buf_printf(out, ", %s, image %s, network %s", mode_name(spec->mode), spec->image, spec->network_mode);
     buf_printf(out, ", %" PRId64 " attempt%s\n", rule->max_attempts, rule->max_attempts == 1 ? "" : "s");

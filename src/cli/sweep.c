@@ -62,7 +62,7 @@ static void sweep_images(struct tally *tally, const struct policy *policy)
     for (size_t i = 0; i < policy_rule_count(policy); i++) {
         const struct spec *spec = policy_rule(policy, i)->spec;
 
-        if (spec->executor != EXECUTOR_DOCKER)
+        if (spec->executor != EXECUTOR_DOCKER || spec->container_id)
             continue;
         strlist_add(&tally->wanted, spec->image);
         if (spec->recipe.base_image)

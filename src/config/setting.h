@@ -40,7 +40,8 @@ struct setting {
     const struct choice *choices; /* ends with one that has no name */
     bool zero_is_unlimited;       /* 0 is then allowed too, and Docker's -1 for it */
     bool needs_container;
-    bool unsupported; /* refused, unless null */
+    bool suits_any_container; /* and not only one that toolq makes */
+    bool unsupported;         /* refused, unless null */
 };
 
 /* Begins a row, for the key `key` of type setting_KIND, kept in `field` of `owner`. */

@@ -19,18 +19,20 @@ static const struct choice package_managers[] = {
 
 #define OPTION(key, kind, field) SETTING(struct spec, key, kind, field)
 #define CONTAINER(key, kind, field) OPTION(key, kind, field), .needs_container = true
+#define ANY_CONTAINER(key, kind, field) CONTAINER(key, kind, field), .suits_any_container = true
 #define LIMIT(low, high) .lowest = (low), .highest = (high), .zero_is_unlimited = true
 
 static const struct setting executor_setting = {OPTION("name", choice, executor), .choices = executors};
 
 static const struct setting option_table[] = {
+    {ANY_CONTAINER("container_id", container, container_id)}, /* first, for it decides which others apply */
     {CONTAINER("image", image, image), .fallback = "\"python:3.12-slim\"", .variable = "DOCKER_TOOL_IMAGE"},
     {CONTAINER("base_image", image, recipe.base_image)},
     {CONTAINER("system_packages", packages, recipe.system_packages)},
     {CONTAINER("language_packages", packages, recipe.language_packages)},
     {CONTAINER("package_manager", choice, recipe.package_manager), .choices = package_managers},
     {CONTAINER("pull_policy", choice, pull_policy), .fallback = "\"missing\"", .choices = pull_policies},
-    {CONTAINER("docker_host", docker_host, docker_host), .variable = "DOCKER_HOST"},
+    {ANY_CONTAINER("docker_host", docker_host, docker_host), .variable = "DOCKER_HOST"},
     {OPTION("mode", choice, mode), .fallback = "\"clean\"", .variable = "DOCKER_EXECUTOR_MODE",
      .choices = modes},
     {CONTAINER("network_mode", text, network_mode), .fallback = "\"none\"",
@@ -38,7 +40,7 @@ static const struct setting option_table[] = {
     {CONTAINER("mem_limit", bytes, memory_bytes), .fallback = "\"512m\"", LIMIT(6 << 20, 1e15)},
     {CONTAINER("nano_cpus", integer, nano_cpus), .fallback = "500000000", LIMIT(1e7, 1e13)},
     {CONTAINER("pids_limit", integer, pids_limit), .fallback = "256", LIMIT(1, 4 << 20)},
-    {CONTAINER("user", user, user), .fallback = "\"1000:1000\""},
+    {ANY_CONTAINER("user", user, user), .fallback = "\"1000:1000\""},
     {CONTAINER("cap_drop", list, cap_drop), .fallback = "[\"ALL\"]"},
     {CONTAINER("security_opt", list, security_opt), .fallback = "[\"no-new-privileges\"]"},
     {CONTAINER("read_only", boolean, read_only)},
@@ -59,8 +61,7 @@ static const struct setting option_table[] = {
      .highest = 1024},
     {OPTION("max_output_bytes", bytes, max_output_bytes), .fallback = "\"1m\"", .lowest = 1,
      .highest = MAX_MESSAGE_BYTES},
-    {CONTAINER("workdir", text, workdir)},
-    {"container_id", .unsupported = true},
+    {ANY_CONTAINER("workdir", workdir, workdir)},
     {OPTION("session_ttl_seconds", seconds, session_ttl_seconds), .fallback = "3600", .highest = MAX_SECONDS},
     {0},
 };
@@ -119,24 +120,10 @@ static const struct node *own_or_inherited(const struct node *options, const str
     return own ? own : node_member(inherited->defaults, name);
 }
 
-static bool read_option(struct spec *spec, const struct setting *option, const struct node *options,
-                        const struct inheritance *inherited, struct error *err)
+static bool applies(const struct spec *spec, const struct setting *option)
 {
-    bool is_local = spec->executor == EXECUTOR_LOCAL;
-
-    if (is_local && option->needs_container) {
-        const struct node *own = node_member(options, option->name);
-
-        return !own ||
-               node_fail(own, err, "needs a container, which `local` has not: remove it, or use `docker`");
-    }
-
-    const struct node *given = own_or_inherited(options, inherited, option->name);
-    AUTO_NODE struct node *variable =
-        !given && !is_local && option->variable ? node_from_environment(option->variable) : NULL;
-
-    return setting_read(option, given ? given : variable, spec, err) ||
-           (variable && error_wrap(err, "in the environment"));
+    return !option->needs_container ||
+           (spec->executor != EXECUTOR_LOCAL && (!spec->container_id || option->suits_any_container));
 }
 
 /* An inherited value gives way to what the rule can do. The rule's own value is a demand, and is refused. */
@@ -148,6 +135,26 @@ static bool may_override(const struct node *options, const char *name, const cha
     return !own || node_fail(own, err, "%s", complaint);
 }
 
+static bool read_option(struct spec *spec, const struct setting *option, const struct node *options,
+                        const struct inheritance *inherited, struct error *err)
+{
+    bool is_local = spec->executor == EXECUTOR_LOCAL;
+
+    if (!applies(spec, option))
+        return may_override(options, option->name,
+                            is_local ? "needs a container, which `local` has not: remove it, or use `docker`"
+                                     : "cannot be changed in the running container that `container_id` "
+                                       "names: set it where that is started",
+                            err);
+
+    const struct node *given = own_or_inherited(options, inherited, option->name);
+    AUTO_NODE struct node *variable =
+        !given && !is_local && option->variable ? node_from_environment(option->variable) : NULL;
+
+    return setting_read(option, given ? given : variable, spec, err) ||
+           (variable && error_wrap(err, "in the environment"));
+}
+
 static bool cap(int64_t *value, int64_t highest, const struct node *options, const char *name,
                 const char *complaint, struct error *err)
 {
@@ -157,13 +164,32 @@ static bool cap(int64_t *value, int64_t highest, const struct node *options, con
     return may_override(options, name, complaint, err);
 }
 
+static bool keep_warm(struct spec *spec, const struct node *options, const char *complaint, struct error *err)
+{
+    bool was_warm = spec->mode == MODE_WARM;
+
+    spec->mode = MODE_WARM;
+    return was_warm || may_override(options, "mode", complaint, err);
+}
+
 static bool settle_local(struct spec *spec, const struct node *options, struct error *err)
 {
-    if (spec->mode != MODE_WARM &&
-        !may_override(options, "mode", "can only be `warm` under `local`: remove it, or use `docker`", err))
-        return false;
-    spec->mode = MODE_WARM;
-    return cap(&spec->spares, 0, options, "spares", "can only be 0 under `local`: remove it", err);
+    return keep_warm(spec, options, "can only be `warm` under `local`: remove it, or use `docker`", err) &&
+           cap(&spec->spares, 0, options, "spares", "can only be 0 under `local`: remove it", err);
+}
+
+/* Unless the policy names a user, calls run as the container's own. */
+static bool settle_visit(struct spec *spec, const struct node *options, const struct inheritance *inherited,
+                         struct error *err)
+{
+    if (!own_or_inherited(options, inherited, "user")) {
+        free(spec->user);
+        spec->user = NULL;
+    }
+    return keep_warm(spec, options,
+                     "can only be `warm` with `container_id`, for toolq neither wipes nor replaces that "
+                     "container: remove it",
+                     err);
 }
 
 /* For options that have no base image to go with them. */
@@ -213,6 +239,10 @@ static bool settle_clean(struct spec *spec, const struct node *options, const st
         return node_fail(read_only, err,
                          "cannot be false in `clean` mode: set `mode` to `warm` or `ephemeral`");
     spec->read_only = true;
+
+    /* No wipe could bring back the image's files. */
+    if (spec->workdir && !spec_has_workdir_on_volume(spec))
+        spec->mode = MODE_EPHEMERAL;
     return true;
 }
 
@@ -225,6 +255,9 @@ static bool settle_pool(struct spec *spec, const struct node *options, const str
                "is above the worker's: lower it, or raise `max_containers` at the top level", err) &&
            cap(&spec->spares, spec->max_containers, options, "spares", "is above `max_containers`: lower it",
                err) &&
+           (!spec_needs_session(spec) ||
+            cap(&spec->spares, 0, options, "spares",
+                "can only be 0 with " SESSION_PLACEHOLDER " in a volume: remove it", err)) &&
            (spec->mode == MODE_WARM ||
             cap(&spec->calls_per_container, 1, options, "calls_per_container",
                 "needs `mode` to be `warm`: other modes run one call at a time", err));
@@ -233,13 +266,8 @@ static bool settle_pool(struct spec *spec, const struct node *options, const str
 /* The path in the container of a mount, counting through `volumes` and then `tmpfs`. */
 static struct slice mount_target(const struct spec *spec, size_t index)
 {
-    const char *target = index < spec->volumes.count ? strchr(spec->volumes.items[index], ':') + 1
-                                                     : spec->tmpfs.items[index - spec->volumes.count];
-    size_t length = strcspn(target, ":");
-
-    while (target[length - 1] == '/')
-        length--;
-    return (struct slice){target, length};
+    return index < spec->volumes.count ? volume_target(spec->volumes.items[index])
+                                       : mount_point(spec->tmpfs.items[index - spec->volumes.count]);
 }
 
 static bool check_mounts(const struct spec *spec, const struct node *options,
@@ -271,7 +299,7 @@ static void settle_session(struct spec *spec)
     spec->for_session = true;
     spec->mode = MODE_WARM;
     if (!spec->workdir)
-        spec->workdir = mem_strdup("/workspace");
+        spec->workdir = mem_strdup(spec->container_id ? "workspace" : "/workspace");
 }
 
 static bool read_options(struct spec *spec, const struct node *options, const struct inheritance *inherited,
@@ -290,6 +318,7 @@ static bool read_options(struct spec *spec, const struct node *options, const st
     if (inherited->for_session)
         settle_session(spec);
     return (spec->executor != EXECUTOR_LOCAL || settle_local(spec, options, err)) &&
+           (!spec->container_id || settle_visit(spec, options, inherited, err)) &&
            settle_image(spec, options, inherited, err) &&
            (spec->mode != MODE_CLEAN || settle_clean(spec, options, inherited, err)) &&
            settle_pool(spec, options, inherited, err) && check_mounts(spec, options, inherited, err);
@@ -332,17 +361,17 @@ void spec_write(const struct spec *spec, enum secrets secrets, struct buf *out)
     if (spec->remote)
         remote_write(spec->remote, secrets, out);
     for (const struct setting *option = option_table; option->name && !spec->remote; option++)
-        if (spec->executor != EXECUTOR_LOCAL || !option->needs_container)
+        if (applies(spec, option))
             setting_write(option, spec, secrets, out);
     buf_append_byte(out, '}');
 }
 
 bool spec_reaches_outside(const struct spec *spec)
 {
-    if (spec->executor != EXECUTOR_DOCKER || strcmp(spec->network_mode, "none") != 0)
+    if (spec->executor != EXECUTOR_DOCKER || spec->container_id || strcmp(spec->network_mode, "none") != 0)
         return true;
     for (size_t i = 0; i < spec->volumes.count; i++)
-        if (strcmp(strrchr(spec->volumes.items[i], ':'), ":rw") == 0)
+        if (volume_is_writable(spec->volumes.items[i]))
             return true;
     return false;
 }
@@ -357,7 +386,12 @@ void spec_unref(struct spec *spec)
 {
     if (!spec || --spec->references > 0)
         return;
-    settings_release(option_table, spec);
-    remote_free(spec->remote);
+    if (spec->pattern) {
+        strlist_free(&spec->volumes);
+        spec_unref(spec->pattern);
+    } else {
+        settings_release(option_table, spec);
+        remote_free(spec->remote);
+    }
     free(spec);
 }

@@ -5,6 +5,8 @@
 #include "base/strlist.h"
 #include "config/recipe.h"
 
+#define SESSION_PLACEHOLDER "{session}"
+
 enum executor {
     EXECUTOR_DOCKER,
     EXECUTOR_LOCAL,
@@ -37,13 +39,14 @@ struct spec {
     unsigned references;
     char digest[DIGEST_TEXT_SIZE]; /* equal for specs that can share containers */
     enum executor executor;
+    struct spec *pattern; /* if spec_for_session() made this: the one that owns all but `volumes` */
 
     struct remote *remote; /* for `qworker`, which uses nothing below; otherwise NULL */
 
     /* For every sandbox. `local` is always MODE_WARM, with no spares. */
     enum mode mode;
     bool for_session; /* then the mode is MODE_WARM, and there is a `workdir` */
-    char *workdir;    /* where calls run; NULL for an empty directory of the call's own */
+    char *workdir;    /* NULL for an empty directory of the call's own; if relative, a temporary one */
     double session_ttl_seconds;
     struct strlist env;            /* NAME=value */
     struct strlist shell;          /* the words before a command string */
@@ -55,7 +58,8 @@ struct spec {
     int64_t calls_per_container; /* 1 unless MODE_WARM */
     int64_t max_output_bytes;
 
-    /* For containers */
+    /* For containers. With `container_id`, only `docker_host` and `user` apply, and that may be NULL. */
+    char *container_id;
     char *image; /* what they run: if `recipe` has a base, that or the image built on it */
     struct recipe recipe;
     enum pull_policy pull_policy;
@@ -83,3 +87,35 @@ const char *mode_name(enum mode mode);
 
 /* Whether a call can change anything but its own sandbox. */
 bool spec_reaches_outside(const struct spec *spec);
+
+/* Whether a volume's source has SESSION_PLACEHOLDER, so that only spec_for_session() can make it run. */
+bool spec_needs_session(const struct spec *spec);
+
+/* Returns a reference to the spec of the session `name`, which is `pattern` unless that needs a session. */
+struct spec *spec_for_session(struct spec *pattern, const char *name);
+
+bool spec_has_workdir_on_volume(const struct spec *spec);
+
+/* A path up to the next colon, without slashes at its end. */
+struct slice mount_point(const char *from_target);
+
+/* Whether `path` is `directory` or lies under it, by their names alone. */
+bool path_is_within(const char *path, struct slice directory);
+
+/* These take an item of `volumes`. The first returns a string to free(). */
+char *volume_for_session(const char *volume, const char *name);
+
+static inline struct slice volume_target(const char *volume)
+{
+    return mount_point(strchr(volume, ':') + 1);
+}
+
+static inline bool volume_is_writable(const char *volume)
+{
+    return strcmp(strrchr(volume, ':'), ":rw") == 0;
+}
+
+static inline bool volume_is_per_session(const char *volume)
+{
+    return strstr(volume, SESSION_PLACEHOLDER);
+}

@@ -91,6 +91,16 @@ static bool read_user(UNUSED const struct setting *setting, const struct node *n
 
 const struct setting_type setting_user = {read_user, setting_write_text, setting_release_text};
 
+static bool read_container(const struct setting *setting, const struct node *node, void *field,
+                           struct error *err)
+{
+    return setting_read_text(setting, node, field, err) &&
+           ((isalnum((unsigned char)node->text[0]) && is_made_of(node->text, NAME_CHARACTERS)) ||
+            node_fail(node, err, "must be a container's name or id, as `docker ps` shows them"));
+}
+
+const struct setting_type setting_container = {read_container, setting_write_text, setting_release_text};
+
 static bool has_name_of(const struct strlist *pairs, const char *pair)
 {
     size_t length = strcspn(pair, "=") + 1;
@@ -168,18 +178,44 @@ static bool check_target(const struct node *node, const char *target, struct err
            node_fail(node, err, "needs an absolute path in the container, other than /");
 }
 
+static bool read_workdir(const struct setting *setting, const struct node *node, void *field,
+                         struct error *err)
+{
+    static const char *const reserved[] = {"/proc", "/sys", "/dev", "/.toolq"};
+
+    if (!setting_read_text(setting, node, field, err) || !check_target(node, node->text, err))
+        return false;
+
+    char *path = *(char **)field;
+
+    path[mount_point(path).size] = '\0';
+
+    AUTO_FREE char *closed = mem_format("%s/", path);
+
+    if (strstr(closed, "//") || strstr(closed, "/./") || strstr(closed, "/../"))
+        return node_fail(node, err, "must be written without `.`, `..` or `//`");
+    for (size_t i = 0; i < ARRAY_SIZE(reserved); i++)
+        if (path_is_within(path, slice_of(reserved[i])))
+            return node_fail(node, err, "cannot be in %s: choose another, such as /workspace", reserved[i]);
+    return true;
+}
+
+const struct setting_type setting_workdir = {read_workdir, setting_write_text, setting_release_text};
+
 static bool add_volume(struct strlist *volumes, const struct node *node, const char *source,
                        const char *target, const char *mode, struct error *err)
 {
-    if (strstr(source, "{session}"))
-        return node_fail(node, err, "uses {session}, which is not supported by this version of toolq");
+    AUTO_FREE char *name = volume_for_session(source, "0");
+
     if (!target)
         return node_fail(node, err, "must be SOURCE:/TARGET, with :ro after it for read-only");
-    if (source[0] == '/' ? !!strchr(source, ':') : source[0] == '.' || !is_made_of(source, NAME_CHARACTERS))
+    if (source[0] == '/' ? !!strchr(source, ':') : source[0] == '.' || !is_made_of(name, NAME_CHARACTERS))
         return node_fail(node, err,
                          "needs an absolute path on the engine's host, or a volume's name, as source");
     if (!check_target(node, target, err))
         return false;
+    if (strstr(target, SESSION_PLACEHOLDER))
+        return node_fail(node, err, "has " SESSION_PLACEHOLDER " in its target: only a source can");
     if (mode && strcmp(mode, "ro") != 0 && strcmp(mode, "rw") != 0)
         return node_fail(node, err, "has a mode that is not supported: use ro or rw");
     strlist_adopt(volumes, mem_format("%s:%s:%s", source, target, mode ? mode : "rw"));

@@ -5,7 +5,8 @@
 #include "config/setting.h"
 
 /* char * */
-extern const struct setting_type setting_image, setting_docker_host, setting_user;
+extern const struct setting_type setting_image, setting_docker_host, setting_user, setting_container,
+    setting_workdir;
 
 /* struct strlist. A command that is a string becomes one item. */
 extern const struct setting_type setting_env, setting_labels, setting_volumes, setting_tmpfs, setting_modules,

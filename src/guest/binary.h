@@ -7,8 +7,8 @@
  * it says why on standard error.
  *
  * --work DIR    Each call gets an empty directory under DIR.
- * --workdir DIR Calls run in DIR instead, and what they leave there stays. With --temporary it is a new
- *               directory in the private one.
+ * --workdir DIR Calls run in DIR instead, and what they leave there stays. A relative DIR is under the work
+ *               directory. It is made if it is missing.
  * --slots N     Calls at once; 1 by default.
  * --temporary   DIR is shared with strangers: work in a new private directory there, and remove it on exit.
  * --clean       After each call, leave nothing of it. Needs one slot, and to be PID 1.
@@ -18,5 +18,12 @@
 #pragma once
 
 #include "base/slice.h"
+
+/* `toolq-guest --chores [CHORE WORD]...` serves no calls. It does each chore, in silence unless one fails. */
+#define CHORES "--chores"
+#define CHORE_USER "user"           /* names the receiver of what follows, as `docker run --user` does */
+#define CHORE_GIVE "give"           /* a tree, but for the mounts in it */
+#define CHORE_GIVE_ONCE "give-once" /* the same, unless its top is the receiver's already */
+#define CHORE_UNLINK "unlink"
 
 struct slice guest_binary(void);

@@ -1,4 +1,6 @@
 /* The guest's entry point. binary.h describes its command line. */
+#include "guest/binary.h"
+#include "guest/chore.h"
 #include "guest/fs.h"
 #include "guest/keeper.h"
 #include "guest/router.h"
@@ -86,11 +88,19 @@ static bool prepare_work(struct guest *guest, struct error *err)
     if (!path || access(path, W_OK | X_OK) < 0)
         return error_from_errno(err, "cannot write in %s", given);
     guest->work = path;
-    if (guest->workdir && guest->temporary) {
-        guest->workdir = mem_format("%s/workspace", path);
-        mkdir(guest->workdir, 0755);
-    }
     return true;
+}
+
+static bool prepare_workdir(struct guest *guest, struct error *err)
+{
+    if (!guest->workdir)
+        return true;
+
+    const char *given = guest->workdir;
+    AUTO_FREE char *path = *given == '/' ? mem_strdup(given) : mem_format("%s/%s", guest->work, given);
+
+    return ((mkdir(path, 0755) == 0 || errno == EEXIST) && (guest->workdir = realpath(path, NULL))) ||
+           error_from_errno(err, "`workdir` %s is missing, and cannot be made", path);
 }
 
 static void choose_home(const struct guest *guest)
@@ -139,7 +149,7 @@ static bool run(struct guest *guest, struct error *err)
         return false;
     choose_home(guest);
 
-    bool ok = serve(guest, signals, err);
+    bool ok = prepare_workdir(guest, err) && serve(guest, signals, err);
 
     if (guest->temporary)
         fs_remove(guest->work);
@@ -150,8 +160,10 @@ int main(int argc, char **argv)
 {
     struct guest guest = {.slots = 1, .is_init = getpid() == 1};
     struct error err;
+    bool has_chores = argc > 1 && strcmp(argv[1], CHORES) == 0;
 
-    if (parse_options(&guest, argc, argv, &err) && run(&guest, &err))
+    if (has_chores ? chores_run(argv + 2, &err)
+                   : parse_options(&guest, argc, argv, &err) && run(&guest, &err))
         return EXIT_SUCCESS;
     fprintf(stderr, "%s\n", err.message);
     return EXIT_FAILURE;

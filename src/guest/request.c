@@ -236,6 +236,7 @@ bool request_complete(struct request *request, uint64_t run_flags, struct comman
         name_envelope(request);
     command->argv = point_at(&request->args, &request->argv, &count);
     command->envp = request_environment(request);
+    command->is_shell = run_flags & RUN_IN_SHELL;
     command->directory = request->directory;
     command->cwd = request->cwd.size > 1 ? buf_text(&request->cwd) : NULL;
     command->stdio[STDIN_FILENO] = request->input;

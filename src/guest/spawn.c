@@ -83,6 +83,11 @@ static bool explain_failure(const struct launch *launch, struct error *err)
 
     if (command->must_run)
         return error_set(err, ERROR_EXIT, "cannot run %.120s: %s", command->argv[0], reason);
+    if (errno == ENOENT && command->is_shell)
+        return error_set(err, ERROR_BAD_ENVELOPE,
+                         "`command` is a string, and the sandbox has no %.120s to run it: give `command` as "
+                         "an array, or set the rule's `shell`",
+                         command->argv[0]);
     dprintf(command->stdio[STDERR_FILENO], "toolq: %.120s: %s\n", command->argv[0], reason);
     return true;
 }

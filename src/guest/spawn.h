@@ -18,6 +18,7 @@ struct command {
     int extra_fd; /* becomes descriptor 3; 0 for none */
 
     bool must_run;         /* a program that is missing or cannot be run is a failure */
+    bool is_shell;         /* so it is a failure if the program is missing */
     bool yields_cpu;       /* runs only when the guest does not want to, so that deadlines are kept */
     const struct oom *oom; /* NULL if this process is exposed already */
 };

@@ -59,7 +59,7 @@ static bool is_writable_mount(const char *path)
     return statvfs(path, &status) == 0 && !(status.f_flag & ST_RDONLY);
 }
 
-static bool read_mounts(struct strlist *all, struct strlist *writable, struct error *err)
+bool watch_list_mounts(struct strlist *all, struct strlist *writable, struct error *err)
 {
     AUTO_BUF struct buf table = {0};
 
@@ -139,7 +139,7 @@ bool watch_start(struct watch *watch, const struct strlist *trees, const struct 
     AUTO_STRLIST struct strlist writable = {0};
 
     *watch = (struct watch){0};
-    if (!read_mounts(&mounts, &writable, err))
+    if (!watch_list_mounts(&mounts, &writable, err))
         return false;
     for (size_t i = 0; i < trees->count; i++)
         if (!strlist_has(&mounts, trees->items[i]))

@@ -18,3 +18,6 @@ bool watch_start(struct watch *watch, const struct strlist *trees, const struct 
 
 /* Fails if something has changed since, or may have. */
 bool watch_verify(const struct watch *watch, struct error *err);
+
+/* Adds every mount point to `all`, and those where files can be written to `writable`. */
+bool watch_list_mounts(struct strlist *all, struct strlist *writable, struct error *err);

@@ -189,7 +189,7 @@ static int spawn_guest(struct local_container *container, const struct spec *spe
                     "--slots",
                     slots,
                     spec->workdir ? "--workdir" : NULL,
-                    spec->workdir,
+                    "workspace",
                     NULL};
     char *envp[] = {"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG=C.UTF-8",
                     NULL};

@@ -185,18 +185,32 @@ static void serve(struct party *party, int64_t now_us)
     }
 }
 
+static void free_group(struct group *group)
+{
+    HASH_DEL(group->pool->groups, group);
+    spec_unref(group->spec);
+    free(group->rule);
+    free(group);
+}
+
+static void free_unused_groups(struct pool *pool, int64_t now_us)
+{
+    struct group *group;
+    struct group *next;
+
+    HASH_ITER(hh, pool->groups, group, next)
+        if (group->total == 0 && group->workspaces == 0 && !supply_is_in_use(group, now_us))
+            free_group(group);
+}
+
 static void finish_closing(struct pool *pool)
 {
     struct pool_settings settings = pool->settings;
     struct group *group;
     struct group *next;
 
-    HASH_ITER(hh, pool->groups, group, next) {
-        HASH_DEL(pool->groups, group);
-        spec_unref(group->spec);
-        free(group->rule);
-        free(group);
-    }
+    HASH_ITER(hh, pool->groups, group, next)
+        free_group(group);
     engines_close(&pool->engines);
     free(pool);
     settings.closed(settings.context);
@@ -249,6 +263,7 @@ static void keep_house(void *context)
         if (sandbox->state != SANDBOX_DYING)
             channel_keep_alive(sandbox->channel, now_us);
     supply_expire(pool, now_us);
+    free_unused_groups(pool, now_us);
     look_again(pool);
 }
 
@@ -277,9 +292,9 @@ struct pool *pool_new(struct net *net, const struct pool_settings *settings)
     return pool;
 }
 
-bool pool_prepare(struct pool *pool, const struct rule *rule, struct error *err)
+static bool prepare(struct pool *pool, struct spec *spec, const char *rule, struct error *err)
 {
-    struct group *group = pool_find_group(pool, rule->spec, rule->key, err);
+    struct group *group = pool_find_group(pool, spec, rule, err);
 
     if (!group)
         return false;
@@ -292,9 +307,22 @@ bool pool_prepare(struct pool *pool, const struct rule *rule, struct error *err)
     return true;
 }
 
+/* A rule that names a `workdir` is likely to be meant for sessions. */
+bool pool_prepare(struct pool *pool, const struct rule *rule, struct error *err)
+{
+    return prepare(pool, rule->spec, rule->key, err) &&
+           (!rule->spec->workdir || prepare(pool, rule->session_spec, rule->key, err));
+}
+
 bool pool_request(struct pool *pool, struct ticket *ticket, struct call *call, const struct rule *rule,
                   const char *tenant, const char *user, struct error *err)
 {
+    if (spec_needs_session(rule->spec))
+        return error_set(
+            err, ERROR_BAD_ENVELOPE,
+            "the rule `%s` gives each session a volume of its own, so its calls need a `session_id`",
+            rule->key);
+
     struct group *group = pool_find_group(pool, rule->spec, rule->key, err);
 
     if (group)

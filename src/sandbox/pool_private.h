@@ -41,6 +41,8 @@ struct sandbox {
 
 struct workspace {
     struct party *party;
+    struct group
+        *home; /* counts it against the rule's limit. A session with volumes of its own runs in another. */
     struct sandbox *sandbox; /* NULL until it has one, and once that is lost */
     bool is_used;
     workspace_lost *lost;
@@ -63,7 +65,7 @@ struct party {
     char key[];
 };
 
-/* Everything made from one spec. */
+/* Everything made from one spec. It is freed some time after it has come to hold nothing. */
 struct group {
     struct pool *pool;
     struct spec *spec;
@@ -134,6 +136,9 @@ void sandbox_destroy(struct sandbox *sandbox, const struct error *reason);
 
 /* Whether starts fail for a lasting reason, and it is too soon to try another. */
 bool supply_is_broken(const struct group *group, int64_t now_us);
+
+/* Whether a call has come, run or gone within the idle TTL. */
+bool supply_is_in_use(const struct group *group, int64_t now_us);
 
 void supply_balance(struct pool *pool, int64_t now_us);
 void supply_spares(struct pool *pool, int64_t now_us);

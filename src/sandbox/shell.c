@@ -41,6 +41,7 @@ static bool prepare(struct call *call, const struct envelope *envelope, const st
 
     if (!json_pick(envelope->arguments, fields, ARRAY_SIZE(fields), JSON_REFUSE_OTHERS, err))
         return false;
+    call->run.flags |= json_type(command) == JSON_STRING ? RUN_IN_SHELL : 0;
     call->wants_files = outputs.size > 0;
     return request_command(request, command, spec, err) &&
            process_request_env(request, envelope, spec, env, err) && files_request_cwd(request, cwd, err) &&

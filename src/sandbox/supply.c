@@ -138,10 +138,11 @@ static int64_t idle_ttl_us(const struct group *group)
     return (int64_t)(group->spec->idle_ttl_seconds * US_PER_SECOND);
 }
 
-/* Whether a call has come, run or gone within the idle TTL. */
-static bool is_in_use(const struct group *group, int64_t now_us)
+bool supply_is_in_use(const struct group *group, int64_t now_us)
 {
-    return group->parties || (group->active_at_us > 0 && now_us - group->active_at_us < idle_ttl_us(group));
+    /* What was made for one session is of no use to the next. */
+    return group->parties || (!group->spec->pattern && group->active_at_us > 0 &&
+                              now_us - group->active_at_us < idle_ttl_us(group));
 }
 
 void supply_spares(struct pool *pool, int64_t now_us)
@@ -159,7 +160,7 @@ void supply_spares(struct pool *pool, int64_t now_us)
 
     for (struct group *group = pool->groups; group; group = group->hh.next) {
         while (group->count[SANDBOX_SPARE] + group->count[SANDBOX_STARTING] < (size_t)group->spec->spares &&
-               group->failures == 0 && is_in_use(group, now_us) && may_start(group, now_us) &&
+               group->failures == 0 && supply_is_in_use(group, now_us) && may_start(group, now_us) &&
                has_room(group) && pool->total < ceiling && starting < starts_at_once(group)) {
             sandbox_start(group, now_us);
             starting++;
@@ -170,15 +171,15 @@ void supply_spares(struct pool *pool, int64_t now_us)
 static bool has_expired(const struct sandbox *sandbox, int64_t now_us)
 {
     const struct group *group = sandbox->group;
-    bool wanted =
-        sandbox->state == SANDBOX_SPARE && group->count[SANDBOX_SPARE] <= (size_t)group->spec->spares;
+    bool wanted = sandbox->state == SANDBOX_SPARE &&
+                  (group->spec->pattern || group->count[SANDBOX_SPARE] <= (size_t)group->spec->spares);
 
     if (!is_idle(sandbox) || (sandbox->party && sandbox->party->waiting > 0))
         return false;
     if (is_workspace(sandbox))
         return now_us - MAX(sandbox->since_us, channel_background_end_us(sandbox->channel)) >=
                (int64_t)(group->spec->session_ttl_seconds * US_PER_SECOND);
-    return wanted ? !is_in_use(group, now_us) : now_us - sandbox->since_us >= idle_ttl_us(group);
+    return wanted ? !supply_is_in_use(group, now_us) : now_us - sandbox->since_us >= idle_ttl_us(group);
 }
 
 void supply_expire(struct pool *pool, int64_t now_us)

@@ -25,17 +25,20 @@ struct workspace *workspace_open(struct pool *pool, const struct rule *rule, con
     if (!workspace_has_room(pool, rule, err))
         return NULL;
 
-    struct group *group = pool_find_group(pool, rule->session_spec, rule->key, err);
+    struct spec *spec = spec_for_session(rule->session_spec, name);
+    struct group *home = pool_find_group(pool, rule->session_spec, rule->key, err);
+    struct group *group = home ? pool_find_group(pool, spec, rule->key, err) : NULL;
 
+    spec_unref(spec);
     if (!group)
         return NULL;
 
     struct workspace *workspace = mem_alloc(sizeof(*workspace));
 
-    *workspace =
-        (struct workspace){.party = party_find(group, slice_of(name)), .lost = lost, .context = context};
+    *workspace = (struct workspace){
+        .party = party_find(group, slice_of(name)), .home = home, .lost = lost, .context = context};
     workspace->party->workspace = workspace;
-    group->workspaces++;
+    home->workspaces++;
     pool->workspaces++;
     return workspace;
 }
@@ -55,7 +58,7 @@ void workspace_close(struct workspace *workspace, const struct error *reason)
     struct party *party = workspace->party;
     struct sandbox *sandbox = workspace->sandbox;
 
-    party->group->workspaces--;
+    workspace->home->workspaces--;
     party->group->pool->workspaces--;
     party_end_line(party, reason);
     party->workspace = NULL;

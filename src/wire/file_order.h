@@ -19,7 +19,7 @@ enum grep_mode {
 };
 
 enum file_text {
-    FILE_WORKDIR, /* as callers know it */
+    FILE_WORKDIR, /* as callers know it; if relative, they are shown its real path */
     FILE_PATH,
     FILE_CONTENT, /* to write, or to put in place of FILE_SOUGHT */
     FILE_SOUGHT,  /* the old text, or the regular expression */

@@ -100,7 +100,8 @@ enum frame_run_flag {
     RUN_FILE_TOOL = 1 << 6,       /* there is no argv, and STDIN is an order: see file_order.h */
     RUN_BACKGROUND = 1 << 7,      /* the call ends once its program has started, and that runs on */
     RUN_STREAM = 1 << 8,          /* someone watches the output: send it at once, and past its first half */
-    RUN_PERSIST = 1 << 9, /* with RUN_PYTHON: use the lasting interpreter. A block says that it lives on */
+    RUN_PERSIST = 1 << 9,   /* with RUN_PYTHON: use the lasting interpreter. A block says that it lives on */
+    RUN_IN_SHELL = 1 << 12, /* argv begins with the `shell`, so it is a FAULT if that is missing */
 };
 
 struct frame_run {

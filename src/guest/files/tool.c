@@ -78,9 +78,12 @@ bool file_tool_start(const struct guest *guest, struct request *request, struct 
     if (!request_complete(request, 0, &command, err)) /* its own message has the real path */
         return error_set(err, ERROR_TOOL_ERROR, "cannot open the workspace, %s: %s",
                          task_text(&task, FILE_WORKDIR), strerror(errno));
+
+    struct slice known = task.order.texts[FILE_WORKDIR];
+
     task.workspace = (struct workspace){
         .fd = command.directory,
-        .shown = without_last_slashes(task.order.texts[FILE_WORKDIR]),
+        .shown = without_last_slashes(slice_starts_with(known, SLICE("/")) ? known : slice_of(request->path)),
         .real = without_last_slashes(slice_of(request->path)),
     };
     perform(&task, link, call);

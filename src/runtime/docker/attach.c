@@ -91,6 +91,22 @@ enum attach_piece attach_parse(struct attach_parser *parser, struct slice *input
     return parser->stream;
 }
 
+bool attach_read_complaint(struct slice frames, struct error *err)
+{
+    struct attach_parser parser = {.accepted = true};
+    AUTO_BUF struct buf said = {0};
+    struct slice payload;
+    enum attach_piece piece;
+
+    while ((piece = attach_parse(&parser, &frames, &payload, err)) != ATTACH_NEED_MORE &&
+           piece != ATTACH_BROKEN)
+        buf_append(&said, payload);
+
+    const char *text = said.size > 0 ? buf_text(&said) : "it was killed";
+
+    return error_set(err, ERROR_SANDBOX, "%.*s", (int)strcspn(text, "\r\n"), text);
+}
+
 void attach_parser_free(struct attach_parser *parser)
 {
     buf_free(&parser->head);

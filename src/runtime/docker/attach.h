@@ -34,4 +34,7 @@ struct attach_parser {
 enum attach_piece attach_parse(struct attach_parser *parser, struct slice *input, struct slice *payload,
                                struct error *err);
 
+/* Sets `err` to the first line that a program printed, given all its frames. Returns false. */
+bool attach_read_complaint(struct slice frames, struct error *err);
+
 void attach_parser_free(struct attach_parser *parser);

@@ -2,13 +2,22 @@
 #include "runtime/docker/container.h"
 
 #include "base/json.h"
+#include "base/random.h"
+#include "runtime/docker/handover.h"
+#include "runtime/docker/visit.h"
 
+#include <stdio.h>
 #include <utlist.h>
 
 enum {
     EXIT_STATUS_TIMEOUT_MS = 3000,
     MAX_LAST_WORDS_BYTES = 1000,
 };
+
+static bool is_visit(const struct docker_container *container)
+{
+    return container->spec->container_id;
+}
 
 /* Ending */
 
@@ -34,6 +43,7 @@ static void release(struct docker_container *container)
     DL_DELETE(container->docker->containers, container);
     timer_free(container->attach_deadline);
     attach_parser_free(&container->parser);
+    buf_free(&container->held);
     buf_free(&container->last_words);
     free(container->rule);
     free(container);
@@ -82,17 +92,26 @@ void container_fail_unless_outage(struct docker_container *container, const stru
     engine_check(&docker->engine, &container->check);
 }
 
+static void report_soon(struct docker_container *container)
+{
+    stop_waiting(container);
+    loop_defer(container->docker->loop, &container->report);
+}
+
 /* Closing the attach comes first: with unread output in it, the engine cannot remove the container. */
 static void remove_container(struct docker_container *container)
 {
     bool is_exiting = container->phase == PHASE_RUNNING;
 
     stop_waiting(container);
+    handover_end(container);
     container->phase = PHASE_REMOVING;
-    if (container->may_exist)
+    if (container->may_exist && !is_visit(container))
         removal_start(&container->docker->removals, container->name, is_exiting, &container->report);
+    else if (container->may_exist && engine_is_up(&container->docker->engine))
+        visit_tidy(container, report_soon);
     else
-        loop_defer(container->docker->loop, &container->report);
+        report_soon(container);
 }
 
 /* Requests */
@@ -117,6 +136,48 @@ void container_ask(struct docker_container *container, struct http_request reque
     container->on_response = on_response;
     container->request =
         engine_send(&container->docker->engine, request, (struct http_events){.done = on_answer}, container);
+}
+
+void container_post(struct docker_container *container, const char *path, struct slice json,
+                    container_step *on_response)
+{
+    static const char *const headers[] = {"Content-Type: application/json", NULL};
+
+    container_ask(container,
+                  (struct http_request){.method = "POST", .path = path, .headers = headers, .body = json},
+                  on_response);
+}
+
+void container_upload(struct docker_container *container, const char *into, const char *directory,
+                      const struct buf *archive, container_step *on_response)
+{
+    static const char *const headers[] = {"Content-Type: application/x-tar", NULL};
+    AUTO_FREE char *escaped = http_escape(directory);
+    AUTO_FREE char *path = mem_format("/containers/%s/archive?path=%s", into, escaped);
+
+    container_ask(
+        container,
+        (struct http_request){.method = "PUT", .path = path, .headers = headers, .body = buf_slice(archive)},
+        on_response);
+}
+
+void container_upload_guest(struct docker_container *container, const char *into, enum upload_kind kind,
+                            container_step *on_response)
+{
+    struct error err;
+    const struct buf *archive = upload_archive(&container->docker->uploads, kind, &err);
+
+    if (archive)
+        container_upload(container, into, upload_destination(kind), archive, on_response);
+    else
+        container_fail(container, &err);
+}
+
+void container_choose_name(struct docker_container *container, const char *prefix)
+{
+    AUTO_FREE char *name = random_name(prefix, '-');
+
+    snprintf(container->name, sizeof(container->name), "%s", name);
 }
 
 /* The guest's end */
@@ -168,6 +229,12 @@ void container_explain_exit(struct docker_container *container)
 
 /* The attach */
 
+void container_run(struct docker_container *container)
+{
+    container->phase = PHASE_RUNNING;
+    container->events->started(container->context);
+}
+
 static void on_attach_data(void *context, struct slice bytes)
 {
     struct docker_container *container = context;
@@ -180,10 +247,16 @@ static void on_attach_data(void *context, struct slice bytes)
             return;
         case ATTACH_ACCEPTED:
             timer_stop(container->attach_deadline);
-            container_start_if_prepared(container);
+            if (is_visit(container))
+                container_run(container);
+            else
+                container_start_if_prepared(container);
             break;
         case ATTACH_STDOUT:
-            container->events->data(container->context, payload);
+            if (container->is_held)
+                visit_hold(container, payload);
+            else
+                container->events->data(container->context, payload);
             break;
         case ATTACH_STDERR:
         case ATTACH_ENGINE_ERROR:
@@ -206,6 +279,9 @@ static void on_attach_failed(void *context, const struct error *err)
     detach(container);
     if (!container->parser.accepted) {
         engine_lost(&container->docker->engine, err);
+    } else if (is_visit(container)) {
+        visit_explain_exit(container, &early);
+        container_fail_unless_outage(container, &early);
     } else if (container->phase == PHASE_RUNNING) {
         container_explain_exit(container);
     } else if (container->phase == PHASE_PREPARING) {
@@ -222,11 +298,13 @@ static void on_attach_overdue(void *context)
     on_attach_failed(context, &err);
 }
 
-void container_attach(struct docker_container *container)
+void container_attach(struct docker_container *container, const char *exec_path)
 {
     static const struct stream_events events = {.data = on_attach_data, .failed = on_attach_failed};
+    struct engine *engine = &container->docker->engine;
 
-    container->stream = engine_attach(&container->docker->engine, container->name, &events, container);
+    container->stream = exec_path ? engine_attach_exec(engine, exec_path, &events, container)
+                                  : engine_attach(engine, container->name, &events, container);
     timer_start(container->attach_deadline, ENGINE_SLOW_MS);
 }
 
@@ -250,10 +328,12 @@ struct container *docker_container_start(struct runtime *runtime, const struct s
         .report = {.run = report, .context = container},
     };
     DL_APPEND(docker->containers, container);
-    if (engine_is_up(&docker->engine))
-        container_launch(container);
-    else
+    if (!engine_is_up(&docker->engine))
         container_fail(container, &runtime->outage);
+    else if (is_visit(container))
+        visit_begin(container);
+    else
+        container_launch(container);
     return &container->base;
 }
 
@@ -304,7 +384,10 @@ void docker_containers_lose_engine(struct docker *docker)
     DL_FOREACH(docker->containers, container) {
         if (container->phase == PHASE_ABANDONED)
             remove_container(container);
-        else if (container->phase < PHASE_RUNNING || container->phase == PHASE_FAILING)
+        else if (container->phase == PHASE_REMOVING && is_visit(container))
+            report_soon(container);
+        else if (container->phase < PHASE_RUNNING || container->phase == PHASE_FAILING ||
+                 (container->phase == PHASE_RUNNING && container->is_held))
             container_fail(container, &docker->runtime.outage);
     }
 }

@@ -63,23 +63,34 @@ static void add_wiping(struct strlist *argv, const struct mounts *mounts)
         add_option(argv, "--keep", mounts->volume_targets.items[i]);
 }
 
+void create_add_guest_options(struct strlist *argv, const struct spec *spec, const char *work)
+{
+    AUTO_FREE char *slots = mem_format("%" PRId64, runtime_guest_slots(spec));
+
+    add_option(argv, "--work", work);
+    add_option(argv, "--slots", slots);
+    if (spec->workdir)
+        add_option(argv, "--workdir", spec->workdir);
+}
+
 /* Nothing that the image would run does: an entry point also displaces its command. */
+static void put_entry_point(struct buf *out, const struct strlist *argv, const char *user)
+{
+    put_list(out, "Entrypoint", argv);
+    json_put_raw(out, "Healthcheck", SLICE("{\"Test\":[\"NONE\"]}"));
+    json_put_text(out, "User", user);
+    json_put_text(out, "WorkingDir", "/");
+}
+
 static void put_process(struct buf *out, const struct spec *spec, const struct mounts *mounts)
 {
     AUTO_STRLIST struct strlist argv = {0};
-    AUTO_FREE char *slots = mem_format("%" PRId64, runtime_guest_slots(spec));
 
     strlist_add(&argv, UPLOAD_DIRECTORY "/" UPLOAD_GUEST);
-    add_option(&argv, "--work", mounts->work);
-    add_option(&argv, "--slots", slots);
-    if (spec->workdir)
-        add_option(&argv, "--workdir", spec->workdir);
+    create_add_guest_options(&argv, spec, mounts->work);
     if (spec->mode == MODE_CLEAN)
         add_wiping(&argv, mounts);
-    put_list(out, "Entrypoint", &argv);
-    json_put_raw(out, "Healthcheck", SLICE("{\"Test\":[\"NONE\"]}"));
-    json_put_text(out, "User", spec->user);
-    json_put_text(out, "WorkingDir", "/");
+    put_entry_point(out, &argv, spec->user);
 
     /* The guest ignores every other signal, which would hold up an engine that is stopping. */
     json_put_text(out, "StopSignal", "SIGKILL");
@@ -212,6 +223,24 @@ static void put_host_config(struct buf *out, const struct create_request *reques
     close_object(out);
 }
 
+static void put_anonymous_volume(struct buf *out, const char *target)
+{
+    json_comma(out);
+    json_quote(out, slice_of(target));
+    buf_append_text(out, ":{}");
+}
+
+/* The engine fills each from the image, and removes it with the container. */
+static void put_anonymous_volumes(struct buf *out, const struct spec *spec)
+{
+    open_object(out, "Volumes");
+    if (upload_kind_for(spec) == UPLOAD_TO_VOLUME)
+        put_anonymous_volume(out, UPLOAD_DIRECTORY);
+    if (mounts_need_workspace(spec))
+        put_anonymous_volume(out, spec->workdir);
+    close_object(out);
+}
+
 void create_write_body(struct buf *out, const struct create_request *request)
 {
     const struct spec *spec = request->spec;
@@ -225,12 +254,44 @@ void create_write_body(struct buf *out, const struct create_request *request)
     put_labels(out, request);
     if (is_isolated(spec))
         json_put_text(out, "Hostname", ISOLATED_HOSTNAME);
-    if (upload == UPLOAD_TO_VOLUME)
-        json_put_raw(out, "Volumes", SLICE("{\"" UPLOAD_DIRECTORY "\":{}}"));
+    put_anonymous_volumes(out, spec);
 
     /* The container still gets a network namespace and its loopback, in half the time. */
     put_flag(out, "NetworkDisabled", upload == UPLOAD_WITH_HOSTS);
     put_host_config(out, request, &mounts);
+    close_object(out);
+}
+
+/* It is not removed by itself, for its exit status and its log are wanted. */
+void create_write_helper(struct buf *out, const struct spec *spec, const char *client,
+                         const struct strlist *argv)
+{
+    buf_append_byte(out, '{');
+    json_put_text(out, "Image", spec->image);
+    put_entry_point(out, argv, ROOT_USER);
+    put_flag(out, "NetworkDisabled", true);
+    json_put_raw(out, "Labels", SLICE("{\"" LABEL_MANAGED "\":\"true\"}"));
+    open_object(out, "HostConfig");
+    put_flag(out, "Init", false);
+    json_put_text(out, "NetworkMode", "none");
+    json_put_raw(out, "LogConfig", SLICE("{\"Type\":\"json-file\"}"));
+    json_put_raw(out, "CapDrop", SLICE("[\"ALL\"]"));
+    json_put_raw(out, "CapAdd", SLICE("[\"CHOWN\",\"DAC_OVERRIDE\"]"));
+    put_list(out, "SecurityOpt", &spec->security_opt);
+    put_list(out, "VolumesFrom", &(struct strlist){(char *[]){(char *)client}, 1});
+    close_object(out);
+    close_object(out);
+}
+
+void create_write_exec(struct buf *out, const struct exec_request *request)
+{
+    buf_append_byte(out, '{');
+    put_list(out, "Cmd", request->argv);
+    json_put_text(out, "User", request->user);
+    json_put_text(out, "WorkingDir", "/");
+    put_flag(out, "AttachStdin", request->has_input);
+    put_flag(out, "AttachStdout", true);
+    put_flag(out, "AttachStderr", true);
     close_object(out);
 }
 

@@ -93,6 +93,7 @@ static void open_depot(struct depot *depot, const struct spec *spec, const char 
     depot->spec.pull_policy = PULL_NEVER;
     depot->spec.recipe = (struct recipe){0};
     depot->spec.gpus = (struct gpus){0};
+    depot->spec.workdir = NULL;
     depot->spec.volumes = (struct strlist){0};
     depot->holder = docker_container_start(&depot->docker->runtime, &depot->spec, rule, &events, depot);
 }

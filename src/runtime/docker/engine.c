@@ -25,16 +25,30 @@ struct http_exchange *engine_send(struct engine *engine, struct http_request req
     return http_send(engine->net, &request, events, context);
 }
 
-struct stream *engine_attach(struct engine *engine, const char *container, const struct stream_events *events,
-                             void *context)
+static struct stream *upgrade(struct engine *engine, const char *path, const char *body,
+                              const struct stream_events *events, void *context)
 {
     struct stream *stream = stream_open(engine->net, &engine->host.endpoint, events, context);
 
     buf_printf(stream_output(stream),
-               "POST /v%s/containers/%s/attach?stream=1&stdin=1&stdout=1&stderr=1 HTTP/1.1\r\n"
-               "Host: localhost\r\nConnection: Upgrade\r\nUpgrade: tcp\r\nContent-Length: 0\r\n\r\n",
-               engine->version, container);
+               "POST /v%s%s HTTP/1.1\r\nHost: localhost\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n"
+               "Content-Type: application/json\r\nContent-Length: %zu\r\n\r\n%s",
+               engine->version, path, strlen(body), body);
     return stream;
+}
+
+struct stream *engine_attach(struct engine *engine, const char *container, const struct stream_events *events,
+                             void *context)
+{
+    AUTO_FREE char *path = mem_format("/containers/%s/attach?stream=1&stdin=1&stdout=1&stderr=1", container);
+
+    return upgrade(engine, path, "", events, context);
+}
+
+struct stream *engine_attach_exec(struct engine *engine, const char *path, const struct stream_events *events,
+                                  void *context)
+{
+    return upgrade(engine, path, ENGINE_EXEC_START, events, context);
 }
 
 struct slice engine_json(const struct http_response *response)

@@ -5,6 +5,8 @@
 #include "runtime/docker/host.h"
 #include "runtime/runtime.h"
 
+#define ENGINE_EXEC_START "{\"Detach\":false,\"Tty\":false}"
+
 enum {
     ENGINE_QUICK_MS = 10000, /* the timeout for what the engine answers from memory */
     ENGINE_SLOW_MS = 60000,  /* and for work on a container */
@@ -48,6 +50,10 @@ struct http_exchange *engine_send(struct engine *engine, struct http_request req
 /* Asks for a container's standard streams. attach.h reads what comes back. */
 struct stream *engine_attach(struct engine *engine, const char *container, const struct stream_events *events,
                              void *context);
+
+/* The same for an exec, which this starts. `path` is that of its `start`. */
+struct stream *engine_attach_exec(struct engine *engine, const char *path, const struct stream_events *events,
+                                  void *context);
 
 /* Reports that a request got no answer. The engine is down until a ping gets one. */
 void engine_lost(struct engine *engine, const struct error *cause);

@@ -1,9 +1,9 @@
 /* The requests that take a container from a spec to a running guest. */
 #include "base/json.h"
 #include "base/log.h"
-#include "base/random.h"
 #include "runtime/docker/container.h"
 #include "runtime/docker/create.h"
+#include "runtime/docker/handover.h"
 #include "runtime/docker/mounts.h"
 
 #include <stdio.h>
@@ -41,8 +41,7 @@ static void on_started(struct docker_container *container, const struct http_res
         container_explain_exit(container);
         return;
     }
-    container->phase = PHASE_RUNNING;
-    container->events->started(container->context);
+    container_run(container);
 }
 
 void container_start_if_prepared(struct docker_container *container)
@@ -59,37 +58,17 @@ void container_start_if_prepared(struct docker_container *container)
 static void on_uploaded(struct docker_container *container, const struct http_response *response)
 {
     if (succeeded(container, response, "copy the guest into"))
-        container_start_if_prepared(container);
+        handover_begin(container);
 }
 
 static void prepare(struct docker_container *container)
 {
-    static const char *const headers[] = {"Content-Type: application/x-tar", NULL};
-    enum upload_kind kind = upload_kind_for(container->spec);
-    AUTO_FREE char *path =
-        mem_format("/containers/%s/archive?path=%s", container->name, upload_destination(kind));
-    struct error err;
-    const struct buf *archive = upload_archive(&container->docker->uploads, kind, &err);
-
-    if (!archive) {
-        container_fail(container, &err);
-        return;
-    }
     container->phase = PHASE_PREPARING;
-    container_attach(container);
+    container_attach(container, NULL);
     if (container->uses_depot)
-        return;
-    container_ask(
-        container,
-        (struct http_request){.method = "PUT", .path = path, .headers = headers, .body = buf_slice(archive)},
-        on_uploaded);
-}
-
-static void choose_name(struct docker_container *container)
-{
-    AUTO_FREE char *name = random_name("toolq", '-');
-
-    snprintf(container->name, sizeof(container->name), "%s", name);
+        handover_begin(container);
+    else
+        container_upload_guest(container, container->name, upload_kind_for(container->spec), on_uploaded);
 }
 
 static bool accept_warnings(struct docker_container *container, struct slice warnings, struct error *err)
@@ -189,7 +168,6 @@ static void on_created(struct docker_container *container, const struct http_res
 
 static void create(struct docker_container *container)
 {
-    static const char *const headers[] = {"Content-Type: application/json", NULL};
     struct docker *docker = container->docker;
     const struct create_request request = {
         .spec = container->spec,
@@ -200,7 +178,7 @@ static void create(struct docker_container *container)
         .depot = depot_directory(docker->depot, container->spec, container->rule),
     };
 
-    choose_name(container);
+    container_choose_name(container, "toolq");
 
     AUTO_FREE char *path = mem_format("/containers/create?name=%s", container->name);
     AUTO_BUF struct buf body = {0};
@@ -209,10 +187,7 @@ static void create(struct docker_container *container)
     container->may_exist = true;
     container->uses_depot = request.depot;
     container->leaves_work_to_image = request.image_has_work;
-    container_ask(
-        container,
-        (struct http_request){.method = "POST", .path = path, .headers = headers, .body = buf_slice(&body)},
-        on_created);
+    container_post(container, path, buf_slice(&body), on_created);
 }
 
 void container_launch(struct docker_container *container)

@@ -23,11 +23,7 @@ static const struct {
 /* Copies a path up to the next colon, without slashes at its end. */
 static char *target_of(const char *field)
 {
-    size_t length = strcspn(field, ":");
-
-    while (length > 1 && field[length - 1] == '/')
-        length--;
-    return mem_format("%.*s", (int)length, field);
+    return mem_format("%.*s", SLICE_ARG(mount_point(field)));
 }
 
 static const char *after_colon(const char *text)
@@ -89,12 +85,20 @@ static const char *options_given_for(const struct spec *spec, const char *target
 static const char *choose_work(const struct strlist *volume_targets)
 {
     for (size_t i = 0; i < volume_targets->count; i++) {
-        const char *target = volume_targets->items[i];
-
-        if (strcmp(target, WORK) == 0 || slice_starts_with(slice_of(target), SLICE(WORK "/")))
+        if (path_is_within(volume_targets->items[i], SLICE(WORK)))
             return WORK_ASIDE;
     }
     return WORK;
+}
+
+bool mounts_need_workspace(const struct spec *spec)
+{
+    if (!spec->workdir || spec_has_workdir_on_volume(spec))
+        return false;
+    for (size_t i = 0; i < spec->tmpfs.count; i++)
+        if (slice_equal(mount_point(spec->tmpfs.items[i]), slice_of(spec->workdir)))
+            return false;
+    return true;
 }
 
 void mounts_plan(struct mounts *mounts, const struct spec *spec, bool image_has_work)
@@ -104,6 +108,8 @@ void mounts_plan(struct mounts *mounts, const struct spec *spec, bool image_has_
     *mounts = (struct mounts){0};
     for (size_t i = 0; i < spec->volumes.count; i++)
         strlist_adopt(&mounts->volume_targets, target_of(after_colon(spec->volumes.items[i])));
+    if (mounts_need_workspace(spec))
+        strlist_add(&mounts->volume_targets, spec->workdir);
     mounts->work = image_has_work ? WORK_ASIDE : choose_work(&mounts->volume_targets);
 
     for (size_t i = 0; i < ARRAY_SIZE(standard_mounts); i++) {
@@ -111,8 +117,6 @@ void mounts_plan(struct mounts *mounts, const struct spec *spec, bool image_has_
 
         add_tmpfs(mounts, target, options_given_for(spec, target), memory / standard_mounts[i].divisor);
     }
-    if (spec->workdir)
-        add_tmpfs(mounts, spec->workdir, "", memory / 4);
     for (size_t i = 0; i < spec->tmpfs.count; i++) {
         AUTO_FREE char *target = target_of(spec->tmpfs.items[i]);
 

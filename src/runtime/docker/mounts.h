@@ -12,6 +12,9 @@ struct mounts {
     struct strlist volume_targets;
 };
 
+/* Whether `workdir` is to be an anonymous volume: the spec has one, and no mount of its own for it. */
+bool mounts_need_workspace(const struct spec *spec);
+
 /* The work directory is WORK, unless the image or a volume has that. */
 void mounts_plan(struct mounts *mounts, const struct spec *spec, bool image_has_work);
 void mounts_free(struct mounts *mounts);

@@ -115,12 +115,21 @@ const struct buf *upload_archive(struct uploads *uploads, enum upload_kind kind,
     return end(archive, begin(archive, out) && add_files(archive, kind), out, err) ? out : NULL;
 }
 
-bool upload_pack_dockerfile(struct buf *out, struct slice dockerfile, struct error *err)
+static bool pack_one(struct buf *out, struct file file, struct error *err)
 {
-    const struct file file = {"Dockerfile", AE_IFREG | 0644, 0, dockerfile};
     struct archive *archive = archive_write_new();
 
     return end(archive, begin(archive, out) && add_file(archive, "", file), out, err);
+}
+
+bool upload_pack_guest(struct buf *out, const char *name, struct error *err)
+{
+    return pack_one(out, (struct file){name, AE_IFREG | 0555, GUEST_OWNER, guest_binary()}, err);
+}
+
+bool upload_pack_dockerfile(struct buf *out, struct slice dockerfile, struct error *err)
+{
+    return pack_one(out, (struct file){"Dockerfile", AE_IFREG | 0644, 0, dockerfile}, err);
 }
 
 void uploads_free(struct uploads *uploads)

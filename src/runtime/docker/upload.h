@@ -34,5 +34,8 @@ const struct buf *upload_archive(struct uploads *uploads, enum upload_kind kind,
 
 void uploads_free(struct uploads *uploads);
 
+/* Fills the empty `out` with the guest alone, under `name`. */
+bool upload_pack_guest(struct buf *out, const char *name, struct error *err);
+
 /* Fills the empty `out` with the context of a build. */
 bool upload_pack_dockerfile(struct buf *out, struct slice dockerfile, struct error *err);

@@ -1,0 +1,64 @@
+/* Where a spec's volumes are, and those that each session has to itself. */
+#include "config/spec.h"
+
+#include "base/buf.h"
+
+struct slice mount_point(const char *from_target)
+{
+    size_t length = strcspn(from_target, ":");
+
+    while (length > 1 && from_target[length - 1] == '/')
+        length--;
+    return (struct slice){from_target, length};
+}
+
+bool path_is_within(const char *path, struct slice directory)
+{
+    return slice_starts_with(slice_of(path), directory) &&
+           (path[directory.size] == '/' || !path[directory.size]);
+}
+
+bool spec_has_workdir_on_volume(const struct spec *spec)
+{
+    for (size_t i = 0; spec->workdir && i < spec->volumes.count; i++)
+        if (path_is_within(spec->workdir, volume_target(spec->volumes.items[i])))
+            return true;
+    return false;
+}
+
+bool spec_needs_session(const struct spec *spec)
+{
+    for (size_t i = 0; i < spec->volumes.count; i++)
+        if (volume_is_per_session(spec->volumes.items[i]))
+            return true;
+    return false;
+}
+
+char *volume_for_session(const char *volume, const char *name)
+{
+    struct buf named = {0};
+
+    for (const char *found; (found = strstr(volume, SESSION_PLACEHOLDER));
+         volume = found + strlen(SESSION_PLACEHOLDER))
+        buf_printf(&named, "%.*s%s", (int)(found - volume), volume, name);
+    buf_append_text(&named, volume);
+    return buf_release(&named);
+}
+
+struct spec *spec_for_session(struct spec *pattern, const char *name)
+{
+    if (!spec_needs_session(pattern))
+        return spec_ref(pattern);
+
+    struct spec *spec = mem_alloc(sizeof(*spec));
+    AUTO_FREE char *identity = mem_format("%s %s", pattern->digest, name);
+
+    *spec = *pattern;
+    spec->references = 1;
+    spec->pattern = spec_ref(pattern);
+    spec->volumes = (struct strlist){0};
+    for (size_t i = 0; i < pattern->volumes.count; i++)
+        strlist_adopt(&spec->volumes, volume_for_session(pattern->volumes.items[i], name));
+    digest_text(spec->digest, slice_of(identity));
+    return spec;
+}
