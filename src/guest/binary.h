@@ -1,7 +1,7 @@
 /* The guest program, as the worker carries it: a static executable that needs nothing from an image.
  *
- *     toolq-guest --work DIR [--workdir DIR] [--slots N] [--temporary] [--clean [--wipe DIR]... [--keep
- * DIR]...]
+ *     toolq-guest --work DIR [--workdir DIR] [--slots N] [--temporary]
+ *                 [--clean [--wipe DIR]... [--keep DIR]...]
  *
  * It speaks frames on its standard input and output, and exits when the input closes. If it cannot start,
  * it says why on standard error.
