@@ -7,7 +7,8 @@
 #include <utlist.h>
 
 enum {
-    SWEEP_MS = 60 * 1000
+    SWEEP_MS = 60 * 1000,
+    MAX_BYTES = 256 << 20, /* past this, no key is added; those that are there may still change */
 };
 
 struct item {
@@ -22,14 +23,21 @@ struct memory_store {
     struct store store;
     struct loop *loop;
     struct item *items;
+    size_t bytes;
     struct store_request *requests;
     struct deferred turn;
     struct timer *sweeper;
     bool closing;
 };
 
+static size_t size_of(const struct item *item)
+{
+    return sizeof(*item) + item->key.size + item->value.size;
+}
+
 static void remove_item(struct memory_store *memory, struct item *item)
 {
+    memory->bytes -= size_of(item);
     HASH_DEL(memory->items, item);
     free(item);
 }
@@ -49,7 +57,7 @@ static void sweep(void *context)
     remove_expired(context, clock_now_us());
 }
 
-static struct slice apply(struct memory_store *memory, const struct store_swap *swap)
+static struct slice apply(struct memory_store *memory, const struct store_swap *swap, struct error *err)
 {
     int64_t now_us = clock_now_us();
     struct item *item;
@@ -58,8 +66,14 @@ static struct slice apply(struct memory_store *memory, const struct store_swap *
 
     struct slice value = item && item->expires_at_us > now_us ? item->value : SLICE("");
 
-    if (!slice_equal(value, swap->expected) && !slice_equal(value, swap->replacement))
+    if (!slice_equal(value, swap->expected) && !slice_equal(value, swap->replacement) &&
+        !(swap->or_absent && value.size == 0))
         return value;
+    if (!item && swap->replacement.size > 0 && memory->bytes > MAX_BYTES) {
+        error_set(err, ERROR_UNAVAILABLE, "this worker's memory for it, %d MiB, is full; set `store_url`",
+                  MAX_BYTES >> 20);
+        return SLICE("");
+    }
     if (item)
         remove_item(memory, item);
     if (swap->replacement.size == 0)
@@ -72,6 +86,7 @@ static struct slice apply(struct memory_store *memory, const struct store_swap *
     item->value = slice_copy(&room, swap->replacement);
     item->expires_at_us = now_us + swap->ttl_ms * US_PER_MS;
     HASH_ADD_KEYPTR(hh, memory->items, item->key.data, item->key.size, item);
+    memory->bytes += size_of(item);
     return item->value;
 }
 
@@ -81,10 +96,14 @@ static void take_turn(void *context)
 
     while (memory->requests) {
         struct store_request *request = memory->requests;
+        struct error err;
 
+        err.kind = ERROR_NONE;
         DL_DELETE(memory->requests, request);
-        store_request_end(request, request->verb == STORE_SWAP ? apply(memory, &request->swap) : SLICE(""),
-                          NULL);
+
+        struct slice value = request->verb == STORE_SWAP ? apply(memory, &request->swap, &err) : SLICE("");
+
+        store_request_end(request, value, err.kind ? &err : NULL);
     }
     if (!memory->closing)
         return;

@@ -34,19 +34,30 @@ void store_find_worker(struct store *store, struct slice address, struct store_w
     store_get(store, slice_of(key), wait);
 }
 
-void store_send(struct store *store, struct slice address, const struct store_message *message,
-                struct store_wait *wait)
+static struct store_request *new_message(enum store_verb verb, struct slice address,
+                                         const struct store_message *message)
 {
     size_t size = address.size + message->topic.size + message->head.size + message->body.size;
     struct store_request *request = mem_resize(NULL, sizeof(*request) + size, 1);
     char *room = request->bytes;
 
-    *request = (struct store_request){.verb = STORE_SEND};
+    *request = (struct store_request){.verb = verb};
     request->address = slice_copy(&room, address);
     request->message.topic = slice_copy(&room, message->topic);
     request->message.head = slice_copy(&room, message->head);
     request->message.body = slice_copy(&room, message->body);
-    submit(store, request, wait);
+    return request;
+}
+
+void store_send(struct store *store, struct slice address, const struct store_message *message,
+                struct store_wait *wait)
+{
+    submit(store, new_message(STORE_SEND, address, message), wait);
+}
+
+void store_broadcast(struct store *store, const struct store_message *message, struct store_wait *wait)
+{
+    submit(store, new_message(STORE_BROADCAST, SLICE(""), message), wait);
 }
 
 void store_forget(struct store_wait *wait)

@@ -11,6 +11,10 @@
 struct store;
 struct store_request;
 
+enum {
+    STORE_BROADCASTS_KEPT = 100000 /* the latest, until a week after the last */
+};
+
 /* Someone's interest in the outcome of a request. Its owner embeds it. */
 struct store_wait {
     /* `value` is valid during the call, and empty if there is none or `err` is set. */
@@ -24,19 +28,26 @@ struct store_swap {
     struct slice expected;
     struct slice replacement;
     int64_t ttl_ms;
-    bool restores; /* it answers `rejoined`, and so does not wait for the other workers to be back */
+    bool or_absent; /* make it too if the key has no value */
+    bool restores;  /* it answers `rejoined`, and so does not wait for the other workers to be back */
 };
 
 struct store_message {
-    struct slice from; /* set by the store */
+    struct slice from;    /* set by the store */
+    int64_t sent_wall_us; /* likewise, and no earlier than it was sent */
+    bool is_old;          /* likewise: a broadcast from when this worker was not listening */
     struct slice topic;
-    struct slice head;
+    struct slice head; /* not for a broadcast */
     struct slice body;
 };
 
 struct store_events {
     /* The slices are valid during the call. */
     void (*message)(void *context, const struct store_message *message);
+
+    /* Likewise. Those that were kept come first, while `is_catching_up`; then comes `caught_up`. */
+    void (*broadcast)(void *context, const struct store_message *message);
+    void (*caught_up)(void *context);
 
     /* The store may have lost its data, or others may have taken this worker for dead. */
     void (*rejoined)(void *context);
@@ -56,6 +67,7 @@ struct store {
     const struct store_ops *ops;
     const char *address; /* of this worker, and of no other before or after it */
     bool is_shared;
+    bool is_catching_up; /* until it has read the old broadcasts, or failed to */
 
     /* Set by the owner before the loop next turns. */
     const struct store_events *events;
@@ -64,7 +76,9 @@ struct store {
 
 struct store *memory_store_open(struct loop *loop);
 
-/* Starts to connect. `config` must outlive the store. `worker` is this worker's name. */
+/* Starts to connect. `config` must outlive the store. `worker` is this worker's name; or NULL for a
+ * command, which is no member of the pool, hears only `closed`, and does not wait for a store that is away.
+ */
 struct store *redis_store_open(struct net *net, const struct store_config *config, const char *worker);
 
 /* Each of these copies its arguments. `wait` may be NULL, and must not be waiting already. */
@@ -77,6 +91,9 @@ void store_get(struct store *store, struct slice key, struct store_wait *wait);
 void store_find_worker(struct store *store, struct slice address, struct store_wait *wait);
 void store_send(struct store *store, struct slice address, const struct store_message *message,
                 struct store_wait *wait);
+
+/* May arrive twice. */
+void store_broadcast(struct store *store, const struct store_message *message, struct store_wait *wait);
 
 /* The request goes on, but `done` is not called. Harmless if none is under way. */
 void store_forget(struct store_wait *wait);

@@ -9,6 +9,7 @@
 enum store_verb {
     STORE_SWAP,
     STORE_SEND,
+    STORE_BROADCAST,
 };
 
 struct store_request {

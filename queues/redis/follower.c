@@ -53,7 +53,12 @@ static void on_read(void *context, redisReply *reply)
     if (count > 0)
         follower->read_count = MIN(1 + READ_BYTES / (1 + bytes / count), MOST_AT_ONCE);
     follower->untrimmed_bytes += bytes;
-    if (follower->untrimmed_bytes >= READ_BYTES || (follower->untrimmed_bytes > 0 && count == 0))
+    follower->is_at_end |= count == 0;
+    if (follower->reached_end && count == 0)
+        follower->reached_end(follower);
+    else if (follower->reached_end)
+        follower->untrimmed_bytes = 0;
+    else if (follower->untrimmed_bytes >= READ_BYTES || (follower->untrimmed_bytes > 0 && count == 0))
         trim(follower);
     follower_resume(follower);
 }
@@ -61,12 +66,15 @@ static void on_read(void *context, redisReply *reply)
 void follower_resume(struct follower *follower)
 {
     struct redis *redis = follower->redis;
+    bool blocks = follower->is_at_end || !follower->reached_end;
 
-    redis_command(redis, "XREAD", 7, on_read, follower);
+    redis_command(redis, "XREAD", blocks ? 7 : 5, on_read, follower);
     redis_add_text(redis, "COUNT");
     redis_add_number(redis, (int64_t)MAX(follower->read_count, 1));
-    redis_add_text(redis, "BLOCK");
-    redis_add_number(redis, BLOCK_MS);
+    if (blocks) {
+        redis_add_text(redis, "BLOCK");
+        redis_add_number(redis, BLOCK_MS);
+    }
     redis_add_text(redis, "STREAMS");
     redis_add_text(redis, follower->stream);
     add_id(redis, follower->last_read.ms, follower->last_read.sequence);

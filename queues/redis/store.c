@@ -1,5 +1,5 @@
-/* The store in a Redis. One connection carries requests and this worker's sign of life, and the other follows
- * its inbox. docs/redis.md lists the keys. */
+/* The store in a Redis. One connection carries requests and this worker's sign of life, and two follow
+ * its inbox and the broadcasts. docs/redis.md lists the keys. */
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/random.h"
@@ -15,6 +15,7 @@ enum {
     GIVE_UP_SECONDS = 30,
     CLOSE_PATIENCE_MS = 2000,
     BEATS_PER_LIFE = 5,
+    BROADCAST_TTL_MS = 7 * 24 * 3600 * 1000,
     INBOX_TTL_MS = 2 * GIVE_UP_SECONDS * 1000,
 
     /* After an outage every worker looks dead, and every key may be gone, until the others are back too. */
@@ -24,10 +25,12 @@ enum {
 struct redis_store {
     struct store store;
     const struct store_config *config;
-    char *address;
+    char *address; /* NULL for a command */
     char *inbox_name;
+    char *broadcasts_name;
     struct redis *writer;
     struct follower inbox;
+    struct follower broadcasts;
 
     struct store_request *unsent;
     struct store_request *sent;
@@ -55,19 +58,22 @@ static void add_key(const struct redis_store *self, const char *kind, struct sli
 
 static redis_callback on_answer;
 
-static void transmit(struct redis_store *self, struct store_request *request)
+static void transmit_swap(struct redis_store *self, const struct store_request *request)
 {
     struct redis *writer = self->writer;
 
-    DL_APPEND(self->sent, request);
-    if (request->verb == STORE_SWAP) {
-        redis_eval(writer, STORE_SCRIPT_SWAP, 1, 4, on_answer, self);
-        add_key(self, "", request->swap.key);
-        redis_add(writer, request->swap.expected);
-        redis_add(writer, request->swap.replacement);
-        redis_add_number(writer, request->swap.ttl_ms);
-        return;
-    }
+    redis_eval(writer, STORE_SCRIPT_SWAP, 1, 5, on_answer, self);
+    add_key(self, "", request->swap.key);
+    redis_add(writer, request->swap.expected);
+    redis_add(writer, request->swap.replacement);
+    redis_add_number(writer, request->swap.ttl_ms);
+    redis_add_number(writer, request->swap.or_absent);
+}
+
+static void transmit_message(struct redis_store *self, const struct store_request *request)
+{
+    struct redis *writer = self->writer;
+
     redis_eval(writer, STORE_SCRIPT_SEND, 3, 9, on_answer, self);
     add_key(self, STORE_WORKER_KEY, request->address);
     add_key(self, "inbox:", request->address);
@@ -78,6 +84,37 @@ static void transmit(struct redis_store *self, struct store_request *request)
     redis_add(writer, request->message.topic);
     redis_add(writer, request->message.head);
     redis_add(writer, request->message.body);
+}
+
+static void transmit_broadcast(struct redis_store *self, const struct store_request *request)
+{
+    struct redis *writer = self->writer;
+
+    redis_command(writer, "XADD", 9, on_answer, self);
+    redis_add_text(writer, self->broadcasts_name);
+    redis_add_text(writer, "MAXLEN");
+    redis_add_text(writer, "~");
+    redis_add_number(writer, STORE_BROADCASTS_KEPT);
+    redis_add_text(writer, "*");
+    redis_add_text(writer, "topic");
+    redis_add(writer, request->message.topic);
+    redis_add_text(writer, "body");
+    redis_add(writer, request->message.body);
+    redis_command(writer, "PEXPIRE", 2, NULL, NULL);
+    redis_add_text(writer, self->broadcasts_name);
+    redis_add_number(writer, BROADCAST_TTL_MS);
+}
+
+static void transmit(struct redis_store *self, struct store_request *request)
+{
+    static typeof(transmit_swap) *const transmitters[] = {
+        [STORE_SWAP] = transmit_swap,
+        [STORE_SEND] = transmit_message,
+        [STORE_BROADCAST] = transmit_broadcast,
+    };
+
+    DL_APPEND(self->sent, request);
+    transmitters[request->verb](self, request);
 }
 
 static void on_left(void *context, UNUSED redisReply *reply)
@@ -106,7 +143,7 @@ static void flush(void *context)
         DL_DELETE(self->unsent, request);
         transmit(self, request);
     }
-    if (timer_is_set(self->close_deadline) && !self->has_left)
+    if (timer_is_set(self->close_deadline) && !self->has_left && self->address)
         leave(self);
 }
 
@@ -189,7 +226,7 @@ static void beat(void *context)
     struct redis_store *self = context;
 
     give_up_before(self, clock_now_us() - GIVE_UP_SECONDS * US_PER_SECOND);
-    if (!redis_is_up(self->writer) || self->has_left)
+    if (!redis_is_up(self->writer) || self->has_left || !self->address)
         return;
     redis_command(self->writer, "SET", 5, on_beat, self);
     add_key(self, STORE_WORKER_KEY, slice_of(self->address));
@@ -219,31 +256,66 @@ static void on_writer_down(void *context, const struct error *cause)
     self->cause = *cause;
     self->was_away = true;
     warn_once(self, cause);
+    if (!self->address)
+        give_up_before(self, INT64_MAX);
     if (timer_is_set(self->close_deadline))
         timer_start(self->close_deadline, 0);
 }
 
-static void on_entry(struct follower *inbox, const redisReply *fields)
+static struct store_message message_in(const struct follower *follower, const redisReply *fields)
 {
-    struct redis_store *self = CONTAINER_OF(inbox, struct redis_store, inbox);
-    struct store_message message = {
+    return (struct store_message){
         .from = redis_field(fields, SLICE("from")),
+        .sent_wall_us = entry_id_wall_us(follower->last_read),
         .topic = redis_field(fields, SLICE("topic")),
         .head = redis_field(fields, SLICE("head")),
         .body = redis_field(fields, SLICE("body")),
     };
-
-    self->store.events->message(self->store.context, &message);
 }
 
-static void on_reader_up(void *context)
+static void on_message(struct follower *inbox, const redisReply *fields)
 {
-    follower_resume(&((struct redis_store *)context)->inbox);
+    struct store *store = &CONTAINER_OF(inbox, struct redis_store, inbox)->store;
+    struct store_message message = message_in(inbox, fields);
+
+    store->events->message(store->context, &message);
 }
 
-static void on_reader_down(void *context, const struct error *cause)
+static void on_broadcast(struct follower *broadcasts, const redisReply *fields)
 {
-    warn_once(context, cause);
+    struct store *store = &CONTAINER_OF(broadcasts, struct redis_store, broadcasts)->store;
+    struct store_message message = message_in(broadcasts, fields);
+
+    message.is_old = !broadcasts->is_at_end;
+    store->events->broadcast(store->context, &message);
+}
+
+static void end_catching_up(struct follower *broadcasts)
+{
+    struct store *store = &CONTAINER_OF(broadcasts, struct redis_store, broadcasts)->store;
+
+    if (!store->is_catching_up)
+        return;
+    store->is_catching_up = false;
+    store->events->caught_up(store->context);
+}
+
+static void on_follower_up(void *context)
+{
+    follower_resume(context);
+}
+
+static void on_inbox_down(void *context, const struct error *cause)
+{
+    warn_once(CONTAINER_OF(context, struct redis_store, inbox), cause);
+}
+
+static void on_broadcasts_down(void *context, UNUSED const struct error *cause)
+{
+    struct follower *broadcasts = context;
+
+    broadcasts->is_at_end = false;
+    end_catching_up(broadcasts);
 }
 
 static void on_recovered(UNUSED void *context)
@@ -263,6 +335,7 @@ static void destroy(void *context)
     timer_free(self->settling);
     timer_free(self->close_deadline);
     free(self->inbox_name);
+    free(self->broadcasts_name);
     free(self->address);
     free(self);
     store.events->closed(store.context);
@@ -273,31 +346,45 @@ static void close_store(struct store *store)
     struct redis_store *self = CONTAINER_OF(store, struct redis_store, store);
 
     redis_close(self->inbox.redis);
-    self->inbox.redis = NULL;
+    redis_close(self->broadcasts.redis);
+    self->inbox.redis = self->broadcasts.redis = NULL;
     timer_stop(self->settling);
-    timer_start(self->close_deadline, redis_is_up(self->writer) ? CLOSE_PATIENCE_MS : 0);
+    timer_start(self->close_deadline, redis_is_up(self->writer) && self->address ? CLOSE_PATIENCE_MS : 0);
     flush(self);
+}
+
+static void join_pool(struct redis_store *self, struct net *net, const struct redis_options *options,
+                      const char *worker)
+{
+    static const struct redis_events inbox_events = {on_follower_up, on_inbox_down, on_recovered};
+    static const struct redis_events broadcast_events = {on_follower_up, on_broadcasts_down, on_recovered};
+
+    self->store.address = self->address = random_name(worker, '-');
+    self->store.is_catching_up = true;
+    self->inbox_name = mem_format("%sinbox:%s", self->config->prefix, self->address);
+    self->inbox = (struct follower){.stream = self->inbox_name, .entry = on_message};
+    self->inbox.redis = redis_open(net, options, &inbox_events, &self->inbox);
+    self->broadcasts = (struct follower){
+        .stream = self->broadcasts_name, .entry = on_broadcast, .reached_end = end_catching_up};
+    self->broadcasts.redis = redis_open(net, options, &broadcast_events, &self->broadcasts);
 }
 
 struct store *redis_store_open(struct net *net, const struct store_config *config, const char *worker)
 {
     static const struct store_ops ops = {submit, close_store};
     static const struct redis_events writer_events = {on_writer_up, on_writer_down, on_recovered};
-    static const struct redis_events reader_events = {on_reader_up, on_reader_down, on_recovered};
     struct redis_options options = {
         .address = config->redis,
         .patience_ms = PATIENCE_MS,
         .longest_backoff_ms = LONGEST_BACKOFF_MS,
     };
-    char *address = random_name(worker, '-');
     struct redis_store *self = mem_alloc(sizeof(*self));
 
-    self->store = (struct store){.ops = &ops, .address = address, .is_shared = true};
+    self->store = (struct store){.ops = &ops, .is_shared = true};
     self->config = config;
-    self->address = address;
-    self->inbox_name = mem_format("%sinbox:%s", config->prefix, address);
-    self->inbox = (struct follower){.stream = self->inbox_name, .entry = on_entry};
-    self->inbox.redis = redis_open(net, &options, &reader_events, self);
+    self->broadcasts_name = mem_format("%sbroadcasts", config->prefix);
+    if (worker)
+        join_pool(self, net, &options, worker);
     options.scripts = redis_store_scripts;
     options.script_count = STORE_SCRIPT_COUNT;
     self->writer = redis_open(net, &options, &writer_events, self);

@@ -1,7 +1,7 @@
--- KEYS: the key. ARGV: expected, replacement, milliseconds to live. An empty value stands for none.
--- Returns the value that the key has afterwards.
+-- KEYS: the key. ARGV: expected, replacement, milliseconds to live, 1 if none will do as well.
+-- An empty value stands for none. Returns the value that the key has afterwards.
 local value = redis.call('GET', KEYS[1]) or ''
-if value ~= ARGV[1] and value ~= ARGV[2] then
+if value ~= ARGV[1] and value ~= ARGV[2] and not (value == '' and ARGV[4] == '1') then
     return value
 end
 if ARGV[2] ~= '' then

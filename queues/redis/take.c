@@ -18,16 +18,6 @@ static size_t room(const struct redis_queue *queue)
     return MIN(queue->take.allowed.calls, MOST_AT_ONCE);
 }
 
-/* Callers may choose their own ids, which then need not be times. */
-static int64_t enqueued_wall_us(struct entry_id id)
-{
-    const uint64_t earliest_ms = UINT64_C(1000000000000);
-
-    if (id.ms < earliest_ms || id.ms >= 10 * earliest_ms)
-        return 0;
-    return ((int64_t)id.ms + 1) * US_PER_MS;
-}
-
 /* Takes an entry out of the list `entries` and gives it to the owner. */
 static void take_entry(struct redis_queue *queue, redisReply *entries, size_t index)
 {
@@ -55,7 +45,7 @@ static void take_entry(struct redis_queue *queue, redisReply *entries, size_t in
         .job_id = redis_field(fields, SLICE("job_id")),
         .reply_to = redis_field(fields, SLICE("reply_to")),
         .position = position,
-        .enqueued_wall_us = enqueued_wall_us(id),
+        .enqueued_wall_us = entry_id_wall_us(id),
         .attempts = hold->attempts,
         .redelivered = redis_count(entry) > 2,
     };

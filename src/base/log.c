@@ -27,24 +27,47 @@ bool log_limit_allows(struct log_limit *limit)
     return true;
 }
 
-void log_write(enum log_level level, const char *format, ...)
+__attribute__((format(printf, 4, 0))) static void write_line(enum log_level level, struct slice job_id,
+                                                             struct slice trace_id, const char *format,
+                                                             va_list arguments)
 {
     static const char *const names[] = {"debug", "info", "warning", "error"};
 
     if (level < threshold)
         return;
 
+    AUTO_BUF struct buf text = {0};
     AUTO_BUF struct buf line = {0};
     char message[4096];
-    va_list arguments;
 
-    va_start(arguments, format);
     vsnprintf(message, sizeof(message), format, arguments);
-    va_end(arguments);
+    if (job_id.size > 0)
+        buf_printf(&text, "job %.*s: ", SLICE_BRIEF(job_id));
+    buf_append_text(&text, message);
+    if (trace_id.size > 0)
+        buf_printf(&text, " (trace %.*s)", SLICE_ARG(trace_id));
 
     clock_format(&line, clock_wall_us());
     buf_printf(&line, " %s: ", names[level]);
-    utf8_append_printable(&line, slice_of(message));
+    utf8_append_printable(&line, buf_slice(&text));
     buf_append_byte(&line, '\n');
     fwrite(line.data, 1, line.size, stderr);
+}
+
+void log_write(enum log_level level, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    write_line(level, SLICE(""), SLICE(""), format, arguments);
+    va_end(arguments);
+}
+
+void log_job(enum log_level level, struct slice job_id, struct slice trace_id, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    write_line(level, job_id, trace_id, format, arguments);
+    va_end(arguments);
 }

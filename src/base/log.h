@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/memory.h"
+#include "base/slice.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -19,6 +20,10 @@ void log_set_level(enum log_level level);
 
 /* Control characters are escaped, so callers' text cannot forge a line. */
 void log_write(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
+
+/* The same, for a line about one job. `trace_id` may be empty. */
+void log_job(enum log_level level, struct slice job_id, struct slice trace_id, const char *format, ...)
+    PRINTF_LIKE(4);
 
 /* For a fault that can touch thousands of jobs a second. It starts zeroed. */
 struct log_limit {

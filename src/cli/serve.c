@@ -7,6 +7,7 @@
 struct service {
     struct app app;
     const struct config *config;
+    const char *config_path;
     const char *name;
     struct worker *worker;      /* NULL once stopped */
     struct http_server *server; /* NULL if there is no listener */
@@ -43,6 +44,20 @@ static void on_stopped(void *context, const struct error *failure)
         loop_stop(service->app.loop);
 }
 
+static void reload(struct service *service)
+{
+    struct error err;
+    AUTO_CONFIG struct config *config = config_load(service->config_path, &err);
+
+    if (!config || !worker_reload(service->worker, config->policy, &err)) {
+        log_error("the policy is not reloaded, and the old one stays in force: %s", err.message);
+        return;
+    }
+    if (strcmp(config->digest_beside_policy, service->config->digest_beside_policy) != 0)
+        log_warning("settings outside `policy` have changed, and take effect only at a restart");
+    log_info("the policy is reloaded");
+}
+
 static void on_signal(void *context)
 {
     struct service *service = context;
@@ -50,7 +65,7 @@ static void on_signal(void *context)
     if (!service->worker)
         return;
     if (service->app.signal == SIGHUP) {
-        log_info("HUP is ignored; to change the configuration, restart the worker");
+        reload(service);
         return;
     }
     log_info("%s", service->draining ? "stopping now" : "draining; a second signal stops at once");
@@ -105,11 +120,11 @@ static bool connect_all(struct service *service, struct error *err)
     return worker_prepare(service->worker, err);
 }
 
-static int serve(const struct config *config)
+static int serve(const struct config *config, const char *config_path)
 {
     static const struct worker_events events = {on_ready, on_stopped};
     AUTO_FREE char *name = worker_make_name();
-    struct service service = {.config = config, .name = name};
+    struct service service = {.config = config, .config_path = config_path, .name = name};
     struct error err;
 
     if (!app_open(&service.app, on_signal, &service, &err))
@@ -138,7 +153,7 @@ static int run(int argc, char **argv)
 
     if (!config)
         return cli_fail(&err);
-    return serve(config);
+    return serve(config, config_path);
 }
 
 const struct command serve_command = {
@@ -147,6 +162,7 @@ const struct command serve_command = {
     .usage = "Usage: toolq serve [-c FILE]\n"
              "Takes calls from the configured queues, runs each in a sandbox, and publishes its result.\n"
              "With `http`, or with no queue, it takes calls at POST /run too (default: 127.0.0.1:9000).\n"
+             "HUP reloads the policy.\n"
              "TERM or INT drains: running calls get `drain_seconds`. A second signal stops at "
              "once.\n\n" CLI_COMMON_USAGE,
     .run = run,

@@ -40,12 +40,26 @@ static bool read_config(struct config *config, const struct node *root, struct e
            webhook_config_check_rules(config, err);
 }
 
+static bool digest_beside_policy(struct config *config, struct slice text, struct error *err)
+{
+    AUTO_BUF struct buf others = {0};
+    struct slice root;
+
+    if (!json_parse(text, &root, err))
+        return false;
+    for (struct json_entry member = json_entries(root); json_next(&member);)
+        if (!json_string_is(member.key, "policy"))
+            json_put_member(&others, &member);
+    digest_text(config->digest_beside_policy, buf_slice(&others));
+    return true;
+}
+
 struct config *config_parse(struct slice text, struct error *err)
 {
     AUTO_NODE struct node *root = node_parse(text, err);
     struct config *config = mem_alloc(sizeof(*config));
 
-    if (root && read_config(config, root, err))
+    if (root && read_config(config, root, err) && digest_beside_policy(config, text, err))
         return config;
     config_free(config);
     return NULL;

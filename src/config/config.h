@@ -62,6 +62,7 @@ struct config {
     size_t queue_count;
     struct http_config *http; /* NULL if there is no listener */
     struct store_config store;
+    char digest_beside_policy[DIGEST_TEXT_SIZE]; /* of all that the file says outside `policy` */
     struct policy *policy;
     struct webhook_config webhooks;
     int64_t concurrency;

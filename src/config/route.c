@@ -207,11 +207,11 @@ static bool check_import(const struct rule *holder, const struct rule *matched, 
     for (size_t i = 0; i < holder->imports.count; i++)
         if (glob_match(holder->imports.items[i], call->import_path))
             return true;
-    return error_set(err, ERROR_FORBIDDEN,
-                     "the %s `%s` %sdoes not allow importing `%.*s`: list it in its `imports`",
-                     holder->is_executor ? "executor" : "rule", holder->key,
-                     guard == IMPORTS_NAMED ? "is local or holds `env` or `volumes`, and so " : "",
-                     SLICE_BRIEF(slice_of(call->import_path)));
+    return error_set(
+        err, ERROR_FORBIDDEN, "the %s `%s` %sdoes not allow importing `%.*s`: list it in its `imports`",
+        holder->is_executor ? "executor" : "rule", holder->key,
+        guard == IMPORTS_NAMED ? "is local or holds `env`, `volumes` or `container_id`, and so " : "",
+        SLICE_BRIEF(slice_of(call->import_path)));
 }
 
 bool policy_route(const struct policy *policy, const struct envelope *envelope, struct route *route,

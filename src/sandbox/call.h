@@ -27,6 +27,7 @@ struct call {
     bool wants_files;    /* the result lists `files`, even if there are none */
     struct cases *cases; /* NULL for a single run */
 
+    bool is_cancelled;
     struct outcome outcome;
     char container_id[72];
     struct slot *slot; /* the channel's; set from `placed` until the end */
@@ -34,6 +35,9 @@ struct call {
 
 /* Sends the request, and starts the clock. */
 void call_start(struct call *call);
+
+/* Ends a call that has started as its timeout would, and leaves out its later cases. `ended` follows. */
+void call_cancel(struct call *call);
 
 /* Gives up a placed call, and kills it if it runs. No event follows. Harmless on any other call. */
 void call_abandon(struct call *call);

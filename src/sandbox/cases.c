@@ -114,11 +114,12 @@ bool cases_advance(struct call *call, const struct tool *tool, const struct spec
     struct cases *cases = call->cases;
     struct cost cost = outcome_cost(&call->outcome);
     struct answer answer = {0};
-    bool cannot_start = call->outcome.fault && (call->outcome.exit.flags & EXIT_NOT_STARTED);
+    bool is_last = (call->outcome.fault && (call->outcome.exit.flags & EXIT_NOT_STARTED)) ||
+                   (call->is_cancelled && call->outcome.timed_out);
 
     tool->conclude(call, spec, max_bytes, &answer);
     cases->done++;
-    if (cannot_start || (answer.failure.kind && !cases->first_failure.kind)) {
+    if (is_last || (answer.failure.kind && !cases->first_failure.kind)) {
         cases->first_failure = answer.failure;
         error_wrap(&cases->first_failure, "case %zu of %zu", cases->done, cases->count);
     }
@@ -129,7 +130,7 @@ bool cases_advance(struct call *call, const struct tool *tool, const struct spec
     cases->total.peak_memory_bytes = MAX(cases->total.peak_memory_bytes, cost.peak_memory_bytes);
 
     /* Cutting takes a pass over them all, so until the end it waits for twice the room to be used. */
-    bool goes_on = !cannot_start && request_next(call);
+    bool goes_on = !is_last && request_next(call);
 
     return fit_results(cases, goes_on ? 2 * max_bytes : max_bytes, max_bytes, &cases->first_failure) &&
            goes_on;

@@ -209,6 +209,14 @@ void call_start(struct call *call)
     send_request(slot);
 }
 
+void call_cancel(struct call *call)
+{
+    if (call->slot->state != SLOT_RUNNING)
+        return;
+    call->is_cancelled = true;
+    on_deadline(call->slot);
+}
+
 void call_abandon(struct call *call)
 {
     struct slot *slot = call->slot;

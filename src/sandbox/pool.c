@@ -292,6 +292,22 @@ struct pool *pool_new(struct net *net, const struct pool_settings *settings)
     return pool;
 }
 
+void pool_supersede(struct pool *pool)
+{
+    pool->prepared_spares = 0;
+    for (struct group *group = pool->groups; group; group = group->hh.next)
+        group->is_superseded = true;
+}
+
+static void keep_group(struct pool *pool, const struct spec *spec)
+{
+    struct group *group;
+
+    HASH_FIND_STR(pool->groups, spec->digest, group);
+    if (group)
+        group->is_superseded = false;
+}
+
 static bool prepare(struct pool *pool, struct spec *spec, const char *rule, struct error *err)
 {
     struct group *group = pool_find_group(pool, spec, rule, err);
@@ -310,6 +326,8 @@ static bool prepare(struct pool *pool, struct spec *spec, const char *rule, stru
 /* A rule that names a `workdir` is likely to be meant for sessions. */
 bool pool_prepare(struct pool *pool, const struct rule *rule, struct error *err)
 {
+    keep_group(pool, rule->spec);
+    keep_group(pool, rule->session_spec);
     return prepare(pool, rule->spec, rule->key, err) &&
            (!rule->spec->workdir || prepare(pool, rule->session_spec, rule->key, err));
 }

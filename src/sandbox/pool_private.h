@@ -76,6 +76,7 @@ struct group {
     size_t count[SANDBOX_STATE_COUNT];
     size_t total;
     size_t workspaces;
+    bool is_superseded;
     int64_t active_at_us;  /* when a call last came or went */
     int64_t started_at_us; /* when a container last began to start, or became ready */
 

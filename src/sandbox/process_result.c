@@ -13,6 +13,8 @@ bool process_ran_to_its_end(const struct call *call, const struct spec *spec, st
     if (outcome->exit.flags & EXIT_CPU_LIMIT)
         return error_set(err, ERROR_CPU_LIMIT, "the call used more than its `cpu_seconds` of %g",
                          (double)call->run.max_cpu_us / 1e6);
+    if (outcome->timed_out && call->is_cancelled)
+        return error_set(err, ERROR_CANCELLED, "the call was cancelled while it ran");
     if (outcome->timed_out)
         return error_set(err, ERROR_TIMEOUT,
                          "the call was stopped after %g s; `timeout_seconds` sets that, up to the rule's "

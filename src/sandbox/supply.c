@@ -135,7 +135,7 @@ void supply_balance(struct pool *pool, int64_t now_us)
 
 static int64_t idle_ttl_us(const struct group *group)
 {
-    return (int64_t)(group->spec->idle_ttl_seconds * US_PER_SECOND);
+    return group->is_superseded ? 0 : (int64_t)(group->spec->idle_ttl_seconds * US_PER_SECOND);
 }
 
 bool supply_is_in_use(const struct group *group, int64_t now_us)
@@ -160,8 +160,9 @@ void supply_spares(struct pool *pool, int64_t now_us)
 
     for (struct group *group = pool->groups; group; group = group->hh.next) {
         while (group->count[SANDBOX_SPARE] + group->count[SANDBOX_STARTING] < (size_t)group->spec->spares &&
-               group->failures == 0 && supply_is_in_use(group, now_us) && may_start(group, now_us) &&
-               has_room(group) && pool->total < ceiling && starting < starts_at_once(group)) {
+               group->failures == 0 && !group->is_superseded && supply_is_in_use(group, now_us) &&
+               may_start(group, now_us) && has_room(group) && pool->total < ceiling &&
+               starting < starts_at_once(group)) {
             sandbox_start(group, now_us);
             starting++;
         }

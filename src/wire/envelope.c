@@ -109,14 +109,6 @@ static bool read_webhook(struct envelope *envelope, struct slice value, struct e
     return envelope->webhook || error_set(err, ERROR_INVALID, "`webhook_callback_url` must hold no NUL");
 }
 
-/* To run a call without something that it asked for would be a wrong result. */
-static bool refuse_unsupported(const struct members *members, struct error *err)
-{
-    return members->idempotency_key.size == 0 ||
-           error_set(err, ERROR_INVALID,
-                     "this version of toolq does not support `idempotency_key`: leave it out");
-}
-
 static bool decode(struct envelope *envelope, const struct members *members, struct error *err)
 {
     if (members->version.size > 0 && json_number(members->version) != 1)
@@ -133,11 +125,12 @@ static bool decode(struct envelope *envelope, const struct members *members, str
 
     return read_name(&envelope->method_name, members->method_name, "method_name", err) &&
            read_name(&envelope->executor, members->executor, "executor", err) &&
+           read_name(&envelope->idempotency_key, members->idempotency_key, "idempotency_key", err) &&
            read_name(&envelope->session_id, members->session_id, "session_id", err) &&
            read_seconds(&envelope->timeout_seconds, members->timeout, "timeout_seconds", err) &&
            read_seconds(&envelope->cpu_seconds, members->cpu_seconds, "cpu_seconds", err) &&
            read_webhook(envelope, members->webhook, err) && read_expiry(envelope, members->expires_at, err) &&
-           read_identity(envelope, members->permissions, err) && refuse_unsupported(members, err);
+           read_identity(envelope, members->permissions, err);
 }
 
 static bool parse(struct envelope *envelope, struct slice text, struct error *err)
@@ -161,7 +154,7 @@ static bool parse(struct envelope *envelope, struct slice text, struct error *er
         {"session_id", JSON_STRING | JSON_NUMBER, &members.session_id},
         {"stream", JSON_BOOL, &members.stream},
         {"expires_at", JSON_STRING, &members.expires_at},
-        {"idempotency_key", JSON_STRING, &members.idempotency_key},
+        {"idempotency_key", JSON_STRING | JSON_NUMBER, &members.idempotency_key},
     };
 
     if (text.size == 0)
@@ -200,6 +193,7 @@ void envelope_free(struct envelope *envelope)
     free(envelope->tenant);
     free(envelope->user);
     free(envelope->session_id);
+    free(envelope->idempotency_key);
     free(envelope->webhook);
     free(envelope->traceparent);
     *envelope = (struct envelope){0};
@@ -208,4 +202,12 @@ void envelope_free(struct envelope *envelope)
 struct slice envelope_trace_id(const struct envelope *envelope)
 {
     return slice_head(slice_after(slice_of(envelope->traceparent), strlen("00-")), TRACE_ID_DIGITS);
+}
+
+void envelope_scope_name(const struct envelope *envelope, const char *name, char out[DIGEST_TEXT_SIZE])
+{
+    AUTO_BUF struct buf text = {0};
+
+    buf_printf(&text, "%s%c%s%c%s", envelope->tenant ?: "", 0, envelope->user ?: "", 0, name);
+    digest_text(out, buf_slice(&text));
 }

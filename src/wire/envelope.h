@@ -1,7 +1,7 @@
 /* A request, as its sender wrote it. */
 #pragma once
 
-#include "base/buf.h"
+#include "base/encoding.h"
 #include "base/error.h"
 
 enum {
@@ -23,6 +23,7 @@ struct envelope {
     char *tenant;
     char *user;
     char *session_id;
+    char *idempotency_key;
     char *webhook;
     char *traceparent;      /* in W3C form */
     double timeout_seconds; /* 0 when absent */
@@ -39,3 +40,6 @@ void envelope_free(struct envelope *envelope);
 
 /* The trace id within `traceparent`; empty if there is none. */
 struct slice envelope_trace_id(const struct envelope *envelope);
+
+/* A digest of a name that the caller chose, which is another for each tenant and user. */
+void envelope_scope_name(const struct envelope *envelope, const char *name, char out[DIGEST_TEXT_SIZE]);

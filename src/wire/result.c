@@ -12,7 +12,8 @@ static const char *const our_metadata[] = {
     "executor",   "mode",       "container_id",  "worker",
     "attempt",    "queue_ms",   "run_ms",        "cpu_ms",
     "error_kind", "retryable",  "tool_metadata", "peak_memory_bytes",
-    "input_line", "input_hash", "forwarded_to",  NULL,
+    "input_line", "input_hash", "forwarded_to",  "repeat_of",
+    NULL,
 };
 
 /* What each pool that a call passes through says for itself. */
@@ -170,6 +171,22 @@ enum error_kind result_write(struct buf *out, const struct result *result)
     (result->is_relayed ? put_far_metadata : put_tool_metadata)(out, verdict.tool_metadata);
     buf_append(out, SLICE("}}"));
     return verdict.kind;
+}
+
+void result_repeat(struct buf *out, struct slice first, struct slice job_id)
+{
+    static const char *const outer[] = {"metadata", NULL};
+    static const char *const inner[] = {"job_id", "repeat_of", NULL};
+    struct slice metadata = json_get(first, "metadata");
+    struct slice first_id = json_get(metadata, "job_id");
+
+    buf_append_byte(out, '{');
+    copy_members(out, first, outer, false);
+    json_put_raw(out, "metadata", SLICE("{"));
+    put_slice(out, "job_id", job_id);
+    json_put_raw(out, "repeat_of", first_id.size > 0 ? first_id : SLICE("null"));
+    copy_members(out, metadata, inner, false);
+    buf_append(out, SLICE("}}"));
 }
 
 bool result_cut(struct buf *out, struct slice result, size_t max_bytes)

@@ -43,6 +43,9 @@ struct result {
 /* Appends the result, and returns its kind of error: ERROR_TOOL_ERROR for any that is relayed. */
 enum error_kind result_write(struct buf *out, const struct result *result);
 
+/* Appends the result of an earlier job, as the answer to `job_id`. */
+void result_repeat(struct buf *out, struct slice first, struct slice job_id);
+
 /* Appends what result_write() made of a program's output, with that output cut so that the whole takes at
  * most `max_bytes`. Returns false if it still takes more with no output left. */
 bool result_cut(struct buf *out, struct slice result, size_t max_bytes);

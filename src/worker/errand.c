@@ -24,7 +24,7 @@ static void tell_owner(struct job *job, const char *topic, struct store_wait *wa
         json_key(&head, "job_id");
         json_quote(&head, slice_head(job->id, ENVELOPE_MAX_NAME_BYTES));
         json_put_number(&head, "attempts", job->attempts - 1);
-        json_put_number(&head, "enqueued_us", clock_wall_us() - (clock_now_us() - job->enqueued_at_us));
+        json_put_number(&head, "enqueued_us", job->delivery->enqueued_wall_us);
         message.body = job->envelope.json;
     }
     buf_append_byte(&head, '}');

@@ -37,6 +37,8 @@ static void line_up(struct job *job)
 {
     if (is_unwanted(job))
         job_hand_back(job);
+    else if (idempotency_is_pending(job))
+        idempotency_ask(job);
     else if (job->is_in_session && !job->has_entered)
         session_ask(job);
     else
@@ -78,7 +80,7 @@ static void on_placed(struct call *call)
 {
     struct job *job = CONTAINER_OF(call, struct job, call);
 
-    if (job->state == JOB_RUNNING) /* a later case, of the same attempt */
+    if (job->state == JOB_RUNNING && !job->is_cancelled) /* a later case, of the same attempt */
         call_start(call);
     else if (!job_expire(job))
         job_record_attempt(job);
@@ -156,7 +158,7 @@ static bool prepare(struct job *job, struct error *err)
 {
     if (!job_may_run(job, err))
         return false;
-    job->lane = &job->worker->lanes[job->route.target->index];
+    job->lane = lanes_find(job->worker, job->route.target);
     if (rule_forwards(job->route.target))
         return forward_check(job, err);
     job->tool = tool_prepare(&job->call, &job->envelope, &job->route, job_spec(job),
@@ -173,6 +175,14 @@ void job_run_here(struct job *job)
         line_up(job);
     else
         job_fail(job, &err);
+}
+
+void job_go_on(struct job *job)
+{
+    if (job->is_in_session)
+        line_up(job);
+    else
+        job_run_here(job);
 }
 
 void job_run_elsewhere(struct job *job, const char *owner)
@@ -195,7 +205,10 @@ static bool plan(struct job *job, struct error *err)
     /* A refusal goes to the webhook too, for `pending` may have been said already. */
     if (!job_is_second_hand(job) && !callback_choose(job, routed ? err : &unreported))
         return false;
-    return routed && (job->is_in_session || prepare(job, err));
+    job->is_cancelled = cancels_include(job->worker, job);
+    if (!routed || (job->is_cancelled && !job_is_in_time(job, err)))
+        return false;
+    return job->is_in_session || idempotency_is_pending(job) || prepare(job, err);
 }
 
 static bool set_going(struct job *job, struct error *err)
@@ -218,7 +231,7 @@ void job_take(struct source *source, struct delivery *delivery)
     job->worker = source->worker;
     job->source = source;
     job->delivery = delivery;
-    job->policy = policy_ref(job->worker->config->policy);
+    job->policy = policy_ref(job->worker->policy);
     job->call.events = &events;
     job->attempts = delivery->attempts;
     source->held++;
@@ -226,6 +239,7 @@ void job_take(struct source *source, struct delivery *delivery)
     job->taken_at_us = source->taken_at_us;
     job->enqueued_at_us = job->taken_at_us - waited_us;
     delivery->owner = job;
+    DL_APPEND2(job->worker->jobs, job, all_prev, all_next);
 
     if (!plan(job, &err) || !set_going(job, &err))
         job_fail(job, &err);
@@ -234,11 +248,13 @@ void job_take(struct source *source, struct delivery *delivery)
 void job_released(struct job *job)
 {
     if (job->state == JOB_RUNNING)
-        log_warning("job %.*s: %s, so its call is killed", SLICE_BRIEF(job->id),
-                    job->delivery->queue->replies ? "its lease was lost" : "its caller hung up");
+        job_log(job, LOG_LEVEL_WARNING, "%s, so its call is killed",
+                job->delivery->queue->replies ? "its lease was lost" : "its caller hung up");
     live_discard(job);
     job_withdraw(job);
+    idempotency_withdraw(job);
     lanes_move(job, JOB_TAKEN);
+    DL_DELETE2(job->worker->jobs, job, all_prev, all_next);
     job->source->held--;
     route_free(&job->route);
     policy_unref(job->policy);

@@ -39,6 +39,9 @@ void job_deliver(struct job *job, struct slice result, bool is_output, bool dead
 
     job_withdraw(job);
     lanes_move(job, JOB_DELIVERING);
+    if (idempotency_keep(job, result, is_output))
+        return;
+    idempotency_withdraw(job);
     job->delivery->unhurried = job_is_crowded(job);
     job->delivery->queue->ops->settle(job->delivery, &reply);
 }
@@ -87,8 +90,7 @@ void job_fail(struct job *job, const struct error *err)
 
 void job_relay(struct job *job, struct slice result)
 {
-    settle(job, (struct result){.tool_result = result, .is_relayed = true},
-           job->route.builtin == BUILTIN_SHELL || job->route.builtin == BUILTIN_PYTHON);
+    settle(job, (struct result){.tool_result = result, .is_relayed = true}, job_gives_output(job));
 }
 
 void job_write_pending(const struct job *job, struct buf *out)
@@ -104,6 +106,7 @@ void job_answer_pending(struct job *job)
 void job_hand_back(struct job *job)
 {
     job_withdraw(job);
+    idempotency_withdraw(job);
     lanes_move(job, JOB_DELIVERING);
     job->delivery->queue->ops->hand_back(job->delivery, job->id, job->attempts);
 }

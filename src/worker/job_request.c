@@ -54,7 +54,7 @@ bool job_has_attempts_left(const struct job *job, const char *last_death, struct
 {
     if (job->attempts < job_max_attempts(job))
         return true;
-    log_warning("job %.*s is out of attempts: %s", SLICE_BRIEF(job->id), last_death);
+    job_log(job, LOG_LEVEL_WARNING, "it is out of attempts: %s", last_death);
     return error_set(err, ERROR_WORKER_LOST,
                      "the call was cut off on attempt %u of %" PRId64
                      ", and may have had effects (%s); send it "
@@ -74,6 +74,10 @@ static bool has_caller_left(const struct job *job)
 
 bool job_is_in_time(const struct job *job, struct error *err)
 {
+    if (job->is_cancelled)
+        return error_set(err, ERROR_CANCELLED,
+                         job->attempts > 0 ? "the call was cancelled, after it had begun"
+                                           : "the call was cancelled before it began");
     if (has_caller_left(job))
         return error_set(err, ERROR_EXPIRED,
                          "the call waited for longer than its `timeout_seconds`, after which ai-parrot stops "
@@ -84,5 +88,6 @@ bool job_is_in_time(const struct job *job, struct error *err)
 
 bool job_may_run(const struct job *job, struct error *err)
 {
-    return job_has_attempts_left(job, "its worker died or stopped", err) && job_is_in_time(job, err);
+    return (job->is_cancelled || job_has_attempts_left(job, "its worker died or stopped", err)) &&
+           job_is_in_time(job, err);
 }

@@ -13,9 +13,52 @@ enum {
     SHARING_US = 5000 * US_PER_MS,
 };
 
+struct lane *lanes_find(const struct worker *worker, const struct rule *rule)
+{
+    struct lane *lanes = rule->is_executor ? worker->executor_lanes : worker->rule_lanes;
+    struct lane *lane;
+
+    HASH_FIND_STR(lanes, rule->key, lane);
+    return lane;
+}
+
+void lanes_adopt(struct worker *worker, const struct policy *policy)
+{
+    for (size_t i = 0; i < policy_rule_count(policy); i++) {
+        const struct rule *rule = policy_rule(policy, i);
+        struct lane **lanes = rule->is_executor ? &worker->executor_lanes : &worker->rule_lanes;
+        struct lane *lane = lanes_find(worker, rule);
+
+        if (!lane) {
+            lane = mem_alloc(sizeof(*lane));
+            lane->key = mem_strdup(rule->key);
+            HASH_ADD_KEYPTR(hh, *lanes, lane->key, strlen(lane->key), lane);
+        }
+        lane->concurrency = rule->concurrency;
+    }
+}
+
+static void free_table(struct lane *table)
+{
+    struct lane *lane = table;
+
+    HASH_CLEAR(hh, table);
+    for (struct lane *next; lane; lane = next) {
+        next = lane->hh.next;
+        free(lane->key);
+        free(lane);
+    }
+}
+
+void lanes_free(struct worker *worker)
+{
+    free_table(worker->rule_lanes);
+    free_table(worker->executor_lanes);
+}
+
 static bool is_waiting(enum job_state state)
 {
-    return state == JOB_LINED_UP || state == JOB_TICKETED;
+    return state == JOB_CLAIMING || state == JOB_LINED_UP || state == JOB_TICKETED;
 }
 
 static void leave(struct job *job)
@@ -25,11 +68,11 @@ static void leave(struct job *job)
     if (job->state == JOB_TAKEN)
         return;
     job->worker->count[job->state]--;
+    if (is_waiting(job->state))
+        job->worker->waiting_bytes -= job->delivery->envelope.size;
     if (!lane)
         return;
     lane->count[job->state]--;
-    if (is_waiting(job->state))
-        job->worker->waiting_bytes -= job->delivery->envelope.size;
     if (job->state == JOB_TICKETED)
         DL_DELETE(lane->ticketed, job);
     if (job->state == JOB_LINED_UP) {
@@ -46,11 +89,11 @@ static void join(struct job *job, bool at_front)
     if (job->state == JOB_TAKEN)
         return;
     job->worker->count[job->state]++;
+    if (is_waiting(job->state))
+        job->worker->waiting_bytes += job->delivery->envelope.size;
     if (!lane)
         return;
     lane->count[job->state]++;
-    if (is_waiting(job->state))
-        job->worker->waiting_bytes += job->delivery->envelope.size;
     if (job->state == JOB_TICKETED)
         DL_APPEND(lane->ticketed, job);
     if (job->state != JOB_LINED_UP)
@@ -94,7 +137,7 @@ static size_t ticket_limit(const struct worker *worker, const struct lane *lane)
 static bool is_blocked(const struct worker *worker, const struct lane *lane)
 {
     return lane->count[JOB_TICKETED] >= ticket_limit(worker, lane) ||
-           (lane->rule->concurrency > 0 && count_admitted(lane->count) >= (size_t)lane->rule->concurrency);
+           (lane->concurrency > 0 && count_admitted(lane->count) >= (size_t)lane->concurrency);
 }
 
 void lanes_admit(struct worker *worker)
@@ -163,13 +206,14 @@ bool lanes_are_sharing(const struct worker *worker, int64_t now_us)
 
 static void review(struct worker *worker, struct lane *lane, int64_t now_us)
 {
-    bool forwards = rule_forwards(lane->rule);
-
     expire_all(lane->lined_up);
     expire_all(lane->ticketed);
+
+    bool forwards = lane->ticketed && rule_forwards(lane->ticketed->route.target);
+
     lane->engine_down = lane->ticketed && (forwards ? forward_is_held_up(lane->ticketed)
                                                     : pool_is_engine_down(&lane->ticketed->ticket));
-    lane->stalled = worker->lane_count > 1 && lane->ticketed &&
+    lane->stalled = (policy_rule_count(worker->policy) > 1 || lane->prev != lane) && lane->ticketed &&
                     (lane->engine_down || (!forwards && pool_is_stalled(&lane->ticketed->ticket, now_us)));
     withdraw_tickets(worker, lane);
     if (lane->engine_down) {
@@ -231,6 +275,7 @@ void lanes_measure_aside(const struct worker *worker, size_t *jobs, size_t *byte
     }
 
     /* With no lane left that could move, reading further would only keep jobs from other workers. */
-    if (blocked == worker->lane_count)
+    if (blocked >= policy_rule_count(worker->policy))
         *jobs = *bytes = 0;
+    *jobs += worker->count[JOB_CLAIMING];
 }

@@ -142,15 +142,11 @@ static void take_turn(void *context)
 
 static struct session *session_of(const struct job *job)
 {
-    const struct envelope *envelope = &job->envelope;
     struct session *session;
-    AUTO_BUF struct buf identity = {0};
     char name[DIGEST_TEXT_SIZE];
     char key[sizeof(session->key)];
 
-    buf_printf(&identity, "%s%c%s%c%s", envelope->tenant ?: "", 0, envelope->user ?: "", 0,
-               envelope->session_id);
-    digest_text(name, buf_slice(&identity));
+    envelope_scope_name(&job->envelope, job->envelope.session_id, name);
     snprintf(key, sizeof(key), SESSION_KEY_PREFIX "%s", name);
     HASH_FIND_STR(job->worker->sessions, key, session);
     if (session)

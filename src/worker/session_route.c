@@ -35,10 +35,7 @@ static bool route_in_session(struct job *job, struct error *err)
                          "`session_close` goes: route the two alike, or leave `session_id` out",
                          own->key);
     job->is_in_session = !keeper;
-    return keeper || job->worker->store ||
-           error_set(err, ERROR_FORBIDDEN,
-                     "sessions need a Redis that the workers share, and this one has only Kafka: set "
-                     "`store_url`, or leave `session_id` out");
+    return keeper || worker_has_store(job->worker, "`session_id`", err);
 }
 
 bool session_route(struct job *job, struct error *err)

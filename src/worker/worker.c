@@ -26,6 +26,12 @@ void worker_changed(struct worker *worker)
     loop_defer(worker->loop, &worker->advance);
 }
 
+/* Until it has read the cancels, a worker could start a job that is cancelled. */
+static bool is_catching_up(const struct worker *worker)
+{
+    return worker->store && worker->store->is_catching_up;
+}
+
 static bool has_started(const struct worker *worker)
 {
     const struct source *source;
@@ -33,7 +39,7 @@ static bool has_started(const struct worker *worker)
     LL_FOREACH(worker->sources, source)
         if (!source->ready)
             return false;
-    return pool_count_engines(worker->pool, RUNTIME_CONNECTING) == 0 &&
+    return !is_catching_up(worker) && pool_count_engines(worker->pool, RUNTIME_CONNECTING) == 0 &&
            !forwarder_is_starting(worker->forwarder);
 }
 
@@ -63,7 +69,7 @@ static void serve(struct worker *worker)
         lanes_admit(worker);
     else
         lanes_hand_back(worker);
-    intake_update(worker, able);
+    intake_update(worker, able && !is_catching_up(worker));
 }
 
 static void begin_closing(struct worker *worker)
@@ -73,6 +79,7 @@ static void begin_closing(struct worker *worker)
     worker->state = WORKER_CLOSING;
     timer_stop(worker->drain_deadline);
     error_set(&reason, ERROR_WORKER_LOST, "its worker was stopped, and `drain_seconds` ran out");
+    idempotency_close(worker);
     errands_close(worker, &reason);
     sessions_close(worker);
     forwarder_close(worker->forwarder, &reason);
@@ -92,6 +99,7 @@ static bool is_busy(const struct worker *worker)
 
 static void drain(struct worker *worker)
 {
+    idempotency_drain(worker);
     lanes_hand_back(worker);
     lanes_admit(worker);
     webhooks_drain(worker->webhooks);
@@ -122,7 +130,9 @@ static void finish_if_closed(struct worker *worker)
     timer_free(worker->tick);
     timer_free(worker->drain_deadline);
     worker->events->stopped(worker->context, worker->failure.kind ? &worker->failure : NULL);
-    free(worker->lanes);
+    lanes_free(worker);
+    cancels_free(worker);
+    policy_unref(worker->policy);
     free(worker);
 }
 
@@ -159,6 +169,7 @@ static void on_tick(void *context)
     forwarder_review(worker->forwarder, now_us);
     errands_review(worker, now_us);
     sessions_review(worker, now_us);
+    idempotency_renew(worker, now_us, false);
     lanes_review(worker, now_us);
     worker_changed(worker);
 }
@@ -255,6 +266,12 @@ static void on_message(void *context, const struct store_message *message)
 static void on_rejoined(void *context)
 {
     sessions_restore(context);
+    idempotency_renew(context, clock_now_us(), true);
+}
+
+static void on_broadcast(void *context, const struct store_message *message)
+{
+    cancels_receive(context, message);
 }
 
 static void on_store_closed(void *context)
@@ -269,7 +286,8 @@ static void on_store_closed(void *context)
  * things. */
 static void open_store(struct worker *worker, struct net *net)
 {
-    static const struct store_events events = {on_message, on_rejoined, on_store_closed};
+    static const struct store_events events = {on_message, on_broadcast, on_change, on_rejoined,
+                                               on_store_closed};
     const struct config *config = worker->config;
 
     if (worker->role == WORKER_SERVICE && config->store.redis)
@@ -284,6 +302,14 @@ static void open_store(struct worker *worker, struct net *net)
         return;
     worker->inbox = inbox_open(worker->loop, worker->store);
     worker_add_queue(worker, worker->inbox);
+}
+
+bool worker_has_store(const struct worker *worker, const char *feature, struct error *err)
+{
+    return worker->store || error_set(err, ERROR_FORBIDDEN,
+                                      "%s needs a Redis that the workers share, and this one has only Kafka: "
+                                      "set `store_url`, or leave it out",
+                                      feature);
 }
 
 struct worker *worker_new(struct net *net, const struct config *config, const char *name,
@@ -308,10 +334,8 @@ struct worker *worker_new(struct net *net, const struct config *config, const ch
     worker->pool = pool_new(net, &settings);
     worker->forwarder = forwarder_new(net, worker);
     worker->webhooks = webhooks_new(net, &config->webhooks, on_change, worker);
-    worker->lane_count = policy_rule_count(config->policy);
-    worker->lanes = mem_alloc(worker->lane_count * sizeof(struct lane));
-    for (size_t i = 0; i < worker->lane_count; i++)
-        worker->lanes[i].rule = policy_rule(config->policy, i);
+    worker->policy = policy_ref(config->policy);
+    lanes_adopt(worker, worker->policy);
     worker->advance = (struct deferred){.run = advance, .context = worker};
     worker->drain_deadline = timer_new(worker->loop, on_change, worker);
     worker->tick = timer_new(worker->loop, on_tick, worker);
@@ -320,16 +344,39 @@ struct worker *worker_new(struct net *net, const struct config *config, const ch
     return worker;
 }
 
-bool worker_prepare(struct worker *worker, struct error *err)
+static bool prepare(struct worker *worker, const struct policy *policy, struct error *err)
 {
-    for (size_t i = 0; i < worker->lane_count; i++) {
-        const struct rule *rule = worker->lanes[i].rule;
+    pool_supersede(worker->pool);
+    for (size_t i = 0; i < policy_rule_count(policy); i++) {
+        const struct rule *rule = policy_rule(policy, i);
 
         if (rule_forwards(rule))
             forwarder_prepare(worker->forwarder, rule);
         else if (!pool_prepare(worker->pool, rule, err))
             return error_wrap(err, "rule `%s`", rule->key);
     }
+    return true;
+}
+
+bool worker_prepare(struct worker *worker, struct error *err)
+{
+    return prepare(worker, worker->policy, err);
+}
+
+bool worker_reload(struct worker *worker, struct policy *policy, struct error *err)
+{
+    struct error ignored;
+
+    if (worker->state >= WORKER_DRAINING)
+        return error_set(err, ERROR_INVALID, "the worker is stopping");
+    if (!prepare(worker, policy, err)) {
+        prepare(worker, worker->policy, &ignored);
+        return false;
+    }
+    policy_unref(worker->policy);
+    worker->policy = policy_ref(policy);
+    lanes_adopt(worker, policy);
+    worker_changed(worker);
     return true;
 }
 

@@ -30,6 +30,9 @@ struct worker *worker_new(struct net *net, const struct config *config, const ch
 /* Contacts the engines of all rules, and starts their spares. */
 bool worker_prepare(struct worker *worker, struct error *err);
 
+/* Routes the jobs that are taken from now on by another policy. If that fails, the old one stays. */
+bool worker_reload(struct worker *worker, struct policy *policy, struct error *err);
+
 /* The worker takes the queue over, and closes it when it stops. */
 void worker_add_queue(struct worker *worker, struct queue *queue);
 

@@ -3,10 +3,13 @@
  * webhook. */
 #pragma once
 
+#include "base/log.h"
 #include "sandbox/pool.h"
 #include "sandbox/tool.h"
+#include "worker/cancel.h"
 #include "worker/errand.h"
 #include "worker/forward.h"
+#include "worker/idempotency.h"
 #include "worker/live.h"
 #include "worker/session.h"
 #include "worker/webhook.h"
@@ -16,11 +19,13 @@
 
 /*  taken -> LINED_UP <-> TICKETED -> BEGINNING -> RUNNING -> DELIVERING -> released
  *
+ * A job with an idempotency key is CLAIMING before anything else.
  * A job in a session is ASKING first, and then goes on as above or is AWAY at the session's owner.
  * A job whose sandbox dies is lined up again. It can go to DELIVERING from any state, with a refusal or to
  * be handed back, and it is released in any state if its lease is lost. */
 enum job_state {
     JOB_TAKEN,
+    JOB_CLAIMING,  /* waiting for its idempotency key, or for the result of the job that has it */
     JOB_ASKING,    /* waiting to hear who has its session */
     JOB_AWAY,      /* on an errand */
     JOB_LINED_UP,  /* waiting for its turn, in its rule's lane */
@@ -56,6 +61,10 @@ struct job {
     int64_t queue_us;        /* from then until its last start */
     struct job *prev, *next; /* among the lane's jobs in the same state */
 
+    struct job *all_prev, *all_next; /* among the worker's */
+    struct claim *claim;             /* on its idempotency key */
+    bool is_cancelled;
+
     bool is_in_session;
     struct session *session; /* while it is asking, or has entered */
     bool has_entered;        /* the session is this worker's, and the job will run there */
@@ -63,9 +72,11 @@ struct job {
     struct job *session_prev, *session_next;
 };
 
-/* The jobs of one rule. */
+/* The jobs of one rule. It goes by the rule's key, and so lasts across reloads. */
 struct lane {
-    const struct rule *rule;
+    char *key;
+    int64_t concurrency; /* the rule's, in the latest policy that has it */
+    UT_hash_handle hh;
     struct job *lined_up;
     struct job *ticketed;
     size_t count[JOB_STATE_COUNT];
@@ -107,8 +118,10 @@ struct worker {
     struct webhooks *webhooks;
     struct handover *handovers; /* oldest first */
     struct source *sources;
-    struct lane *lanes; /* by the index of their rule */
-    size_t lane_count;
+    struct policy *policy; /* the one in force */
+    struct job *jobs;      /* all that are held, oldest first */
+    struct lane *rule_lanes;
+    struct lane *executor_lanes;
     struct lane *active_lanes;
     size_t count[JOB_STATE_COUNT];
     size_t waiting_bytes;      /* of the envelopes lined up or ticketed */
@@ -120,7 +133,9 @@ struct worker {
     bool store_is_closing;
     struct session *sessions;
     size_t session_count; /* of those that are this worker's */
-    int64_t claim_count;
+    struct cancel *cancels;
+    struct claim *claims;
+    int64_t claim_count; /* of keys and sessions so far */
     struct errand *errands;
     int64_t errand_count;
 
@@ -135,6 +150,14 @@ struct worker {
 static inline size_t count_admitted(const size_t count[JOB_STATE_COUNT])
 {
     return count[JOB_TICKETED] + count[JOB_BEGINNING] + count[JOB_RUNNING];
+}
+
+#define job_log(job, level, ...) log_job(level, (job)->id, envelope_trace_id(&(job)->envelope), __VA_ARGS__)
+
+/* Whether its result is a program's output, for a job whose call did not run here. */
+static inline bool job_gives_output(const struct job *job)
+{
+    return job->route.builtin == BUILTIN_SHELL || job->route.builtin == BUILTIN_PYTHON;
 }
 
 /* Of the sandbox that it runs in. */
@@ -164,10 +187,21 @@ static inline bool job_is_second_hand(const struct job *job)
 void worker_changed(struct worker *worker);
 void worker_engines_changed(void *context); /* which is the worker */
 
+/* Fails, saying that `feature` needs one. */
+bool worker_has_store(const struct worker *worker, const char *feature, struct error *err);
+
 /* intake.c */
 void intake_update(struct worker *worker, bool open);
 
 /* lanes.c */
+
+/* Gives each rule a lane, with that rule's limit. */
+void lanes_adopt(struct worker *worker, const struct policy *policy);
+void lanes_free(struct worker *worker);
+
+/* The rule is of a policy that has been adopted. */
+struct lane *lanes_find(const struct worker *worker, const struct rule *rule);
+
 void lanes_move(struct job *job, enum job_state state);
 void lanes_admit(struct worker *worker);
 void lanes_review(struct worker *worker, int64_t now_us);
@@ -203,6 +237,9 @@ void job_admit(struct job *job);
 void job_begun(struct job *job);
 void job_released(struct job *job);
 
+/* For a job that has won its idempotency key. */
+void job_go_on(struct job *job);
+
 /* For a job whose session has been found. */
 void job_run_here(struct job *job);
 void job_run_elsewhere(struct job *job, const char *owner);
@@ -210,10 +247,11 @@ void job_run_elsewhere(struct job *job, const char *owner);
 /* Starts a job that is placed or on an errand, now or as soon as its queue has the attempt on record. */
 void job_record_attempt(struct job *job);
 
-/* Answers a job that has not started, if its time has passed. */
+/* Answers a job that has not started, if it is cancelled or its time has passed. */
 bool job_expire(struct job *job);
 
-/* Takes the job out of whatever it waits for, and kills its call. Its state is the caller's to change. */
+/* Takes the job out of whatever it waits for but its idempotency key, and kills its call. Its state is the
+ * caller's to change. */
 void job_withdraw(struct job *job);
 
 /* job_request.c */

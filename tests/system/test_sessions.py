@@ -1,9 +1,9 @@
 """Sessions: one workspace for a tenant, user and id, whichever worker takes the call."""
 
 import pytest
-from jobs import is_alive
 
 from harness import shell, wait_for
+from jobs import is_alive
 
 CLOSE = {"tool": "session_close", "session_id": "s"}
 LOCAL = {"policy": {"rules": {"*": "local"}}}
@@ -11,7 +11,7 @@ LOCAL = {"policy": {"rules": {"*": "local"}}}
 
 @pytest.fixture
 def pool(worker, redis):
-    """Starts workers that share a store, each with a queue of its own, so that a test picks who takes a call."""
+    """Starts workers that share a store, each on a queue of its own, so a test picks who takes a call."""
 
     def start(name, config=LOCAL, lease_seconds=30, **settings):
         names = {"requests": f"{name}:requests", "replies": f"{name}:replies"}

@@ -52,6 +52,7 @@ class Process:
     """A child whose output goes to a file. It gets TERM if the thread that started it ends."""
 
     def __init__(self, argv, log_path, env=None):
+        self.is_paused = False
         self.log_path = log_path
         with open(log_path, "wb") as log:
             self.popen = subprocess.Popen(
@@ -86,9 +87,11 @@ class Process:
         self.popen.send_signal(number)
 
     def pause(self):
+        self.is_paused = True
         self.signal(signal.SIGSTOP)
 
     def resume(self):
+        self.is_paused = False
         self.signal(signal.SIGCONT)
 
     def kill(self):
@@ -105,6 +108,7 @@ class Process:
 
     def stop(self):
         """Sends TERM, and returns the exit status."""
+        if self.is_paused:  # a CONT that meets LeakSanitizer's STOP at exit would hang it
+            self.resume()
         self.signal(signal.SIGTERM)
-        self.resume()
         return self.wait()
