@@ -82,8 +82,14 @@ static bool may_open(struct job *job, struct error *err)
     struct worker *worker = job->worker;
 
     err->kind = ERROR_NONE;
-    return !job_closes_session(job) && !job_is_second_hand(job) && worker->state < WORKER_DRAINING &&
-           session_check_rule(job, err) && workspace_has_room(worker->pool, job->route.target, err);
+    if (job_closes_session(job) || job_is_second_hand(job))
+        return false;
+    if (builtin_traits(job->route.builtin)->purpose == BUILTIN_FOR_SESSION)
+        return error_set(err, ERROR_TOOL_ERROR,
+                         "there is no such session, and so no process: check `session_id`, and that the "
+                         "tenant and user are those of the call that started it");
+    return worker->state < WORKER_DRAINING && session_check_rule(job, err) &&
+           workspace_has_room(worker->pool, job->route.target, err);
 }
 
 void record_consult(struct session *session)

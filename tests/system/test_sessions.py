@@ -253,3 +253,12 @@ def test_sessions_are_kept_where_session_close_is_forwarded(pool):
         near.call({"tool": "python", "arguments": {"code": ""}, "session_id": "s"}).kind == "session_conflict"
     )
     assert near.call(CLOSE)["result"] == {"closed": True}
+
+
+@pytest.mark.parametrize("rule", ["*", "shell"])
+def test_asking_after_a_process_opens_no_session(pool, rule):
+    client = pool("a", {"policy": {"rules": {rule: "local"}}}).client
+    for tool in ("process_output", "process_kill"):
+        reply = client.call({"tool": tool, "arguments": {"process_id": "p1"}, "session_id": "s"})
+        assert (reply.kind, "no such session" in reply["error"]) == ("tool_error", True)
+    assert client.call(CLOSE)["result"] == {"closed": False}
