@@ -118,6 +118,7 @@ static bool prepare_kill(struct call *call, const struct envelope *envelope, UNU
     if (!json_pick(envelope->arguments, fields, ARRAY_SIZE(fields), JSON_REFUSE_OTHERS, err) ||
         !read_id(id, &inquiry.id, err))
         return false;
+    call->is_urgent = true;
     frame_put(&call->request, FRAME_INQUIRY, 0, BYTES_OF(inquiry));
     return true;
 }

@@ -25,6 +25,7 @@ struct call {
     void (*watch)(struct call *call, struct frame frame); /* if set, sees what `outcome` is given */
     double timeout_seconds;
     bool wants_files;    /* the result lists `files`, even if there are none */
+    bool is_urgent;      /* it passes its session's line, and has a slot set aside */
     struct cases *cases; /* NULL for a single run */
 
     bool is_cancelled;

@@ -429,11 +429,17 @@ static void on_destroyed(void *context)
     free(channel);
 }
 
+/* An urgent call takes none of the guest's slots, for the router answers it. */
+size_t channel_slot_count(const struct spec *spec, bool for_urgent_call)
+{
+    return (size_t)spec->calls_per_container + (spec->for_session && for_urgent_call);
+}
+
 struct channel *channel_open(struct loop *loop, struct runtime *runtime, const struct spec *spec,
                              const char *rule, const struct channel_events *events, void *context)
 {
     static const struct container_events container_events = {on_started, on_data, on_failed, on_destroyed};
-    uint32_t slot_count = (uint32_t)spec->calls_per_container;
+    uint32_t slot_count = (uint32_t)channel_slot_count(spec, true);
     struct channel *channel = mem_alloc(sizeof(*channel) + slot_count * sizeof(struct slot));
 
     channel->loop = loop;

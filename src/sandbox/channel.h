@@ -41,3 +41,6 @@ int64_t channel_background_end_us(const struct channel *channel);
 
 /* Destroys the container. Calls that are still there end, with `reason` as their loss. */
 void channel_close(struct channel *channel, const struct error *reason);
+
+/* A call may be placed while fewer than this many are. */
+size_t channel_slot_count(const struct spec *spec, bool for_urgent_call);

@@ -96,7 +96,10 @@ void party_enter_line(struct party *party, struct ticket *ticket, struct call *c
 
     *ticket = (struct ticket){.call = call, .party = party, .issued_at_us = clock_now_us()};
     party->group->active_at_us = ticket->issued_at_us;
-    DL_APPEND(party->tickets, ticket);
+    if (call->is_urgent)
+        DL_PREPEND(party->tickets, ticket);
+    else
+        DL_APPEND(party->tickets, ticket);
     if (party->waiting++ == 0) {
         party->moved_at_us = ticket->issued_at_us;
         DL_APPEND(pool->line, party);
@@ -130,7 +133,7 @@ static struct sandbox *find_room(struct party *party, int64_t now_us)
     struct sandbox *sandbox;
 
     DL_FOREACH(party->sandboxes, sandbox)
-        if (sandbox->running < (size_t)group->spec->calls_per_container)
+        if (sandbox->running < channel_slot_count(group->spec, party->tickets->call->is_urgent))
             return sandbox;
     sandbox = group->spares;
     if (!sandbox || party_shortfall(party, now_us) == 0)
@@ -366,9 +369,12 @@ bool pool_is_engine_down(const struct ticket *ticket)
 bool pool_is_stalled(const struct ticket *ticket, int64_t now_us)
 {
     const struct group *group = ticket->party->group;
+    const struct workspace *workspace = ticket->party->workspace;
     bool growing = group->spec->mode != MODE_EPHEMERAL && group->failures == 0 &&
                    now_us - group->started_at_us < STALL_US;
 
+    if (workspace && workspace->sandbox)
+        return false;
     return now_us - ticket->issued_at_us > STALL_US && !growing;
 }
 

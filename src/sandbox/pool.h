@@ -46,7 +46,8 @@ void pool_withdraw(struct ticket *ticket);
 
 bool pool_is_engine_down(const struct ticket *ticket);
 
-/* Whether a call in line has waited long, with no more containers on the way for it. */
+/* Whether a call in line has waited long, with no more containers on the way for it. One that waits only for
+ * its own session's calls is not stalled, for the rule's other sessions can move. */
 bool pool_is_stalled(const struct ticket *ticket, int64_t now_us);
 
 size_t pool_count_engines(const struct pool *pool, enum runtime_state state);

@@ -331,3 +331,18 @@ def test_mistakes_are_explained(session):
     other = Session(s.client, "t")
     other.run("true")
     assert other.call("process_output", **known).kind == "tool_error"
+
+
+def test_a_full_session_holds_up_neither_its_own_ending_nor_other_sessions(worker, client, tmp_path):
+    rule = {"name": "local", "options": {"calls_per_container": 1}}
+    worker({"policy": {"rules": {"shell": rule, "other": "local"}}, "drain_seconds": 0})
+    s = Session(client)
+    process = s.start("sleep 600")
+    jobs = [client.send(s.envelope("shell", 600, command=f"touch {tmp_path}/full; sleep 600"))]
+    wait_for((tmp_path / "full").exists)
+    jobs += client.send_many([s.envelope("process_output", 600, process_id=process, wait_seconds=600)] * 20)
+    assert client.shell("sleep 2", session_id="t")["success"]  # by when the line counts as long
+    assert client.shell("true", session_id="t")["success"]
+    assert s.kill(process)["stopped_by"] == "process_kill"
+    assert s.result("session_close") == {"closed": True}
+    assert {reply.kind for reply in client.results(jobs)} == {"session_lost"}
