@@ -1,6 +1,7 @@
 #include "guest/inquiry.h"
 
 #include "base/clock.h"
+#include "guest/spawn.h"
 
 #include <inttypes.h>
 #include <signal.h>
@@ -126,7 +127,7 @@ static bool start_sieve(const struct inquiries *inquiries, struct inquiry *inqui
         _exit(find(inquiry, process) ? EXIT_SUCCESS : EXIT_FAILURE);
     }
     inquiry->sieve = MAX(pid, 0);
-    return pid > 0 || error_from_errno(err, "cannot start a process to apply `filter`");
+    return pid > 0 || spawn_explain_errno(err);
 }
 
 static void accept_findings(struct inquiry *inquiry)

@@ -5,6 +5,7 @@
 #include "guest/inquiry.h"
 #include "guest/keeper.h"
 #include "guest/request.h"
+#include "guest/spawn.h"
 #include "guest/tree.h"
 
 #include <errno.h>
@@ -386,7 +387,7 @@ static void report_orphan(struct router *router, const struct call *call)
     if (call->fork_error) {
         result.flags |= EXIT_NOT_STARTED;
         errno = call->fork_error;
-        error_from_errno(&err, "cannot start the command");
+        spawn_explain_errno(&err);
         link_put_fault(router->link, call->id, &err);
     } else {
         result.flags |= EXIT_UNKNOWN;

@@ -66,13 +66,22 @@ static int child_main(void *argument)
     _exit(errno == ENOENT || errno == ENOTDIR ? STATUS_NOT_FOUND : STATUS_NOT_EXECUTABLE);
 }
 
+bool spawn_explain_errno(struct error *err)
+{
+    if (errno != EAGAIN)
+        return error_from_errno(err, "cannot start a process");
+    return error_set(err, ERROR_SYSTEM,
+                     "cannot start a process, for the sandbox has as many as it may: end some, or raise the "
+                     "rule's `pids_limit`");
+}
+
 static bool explain_failure(const struct launch *launch, struct error *err)
 {
     const struct command *command = launch->command;
 
     errno = launch->error;
     if (launch->step == STEP_PREPARE)
-        return error_from_errno(err, "cannot start the command");
+        return spawn_explain_errno(err);
     if (launch->step == STEP_ENTER_CWD)
         return error_set(err, ERROR_BAD_ENVELOPE, "cannot enter `cwd` %.120s: %s", command->cwd,
                          strerror(errno));
@@ -81,13 +90,13 @@ static bool explain_failure(const struct launch *launch, struct error *err)
 
     const char *reason = errno == ENOENT ? "command not found" : strerror(errno);
 
-    if (command->must_run)
-        return error_set(err, ERROR_EXIT, "cannot run %.120s: %s", command->argv[0], reason);
     if (errno == ENOENT && command->is_shell)
         return error_set(err, ERROR_BAD_ENVELOPE,
                          "`command` is a string, and the sandbox has no %.120s to run it: give `command` as "
                          "an array, or set the rule's `shell`",
                          command->argv[0]);
+    if (command->must_run)
+        return error_set(err, ERROR_EXIT, "cannot run %.120s: %s", command->argv[0], reason);
     dprintf(command->stdio[STDERR_FILENO], "toolq: %.120s: %s\n", command->argv[0], reason);
     return true;
 }
@@ -123,7 +132,7 @@ bool spawn_copy(const struct command *command, pid_t *pid, struct error *err)
     pid_t child = fork();
 
     if (child < 0)
-        error_from_errno(err, "cannot start a process");
+        spawn_explain_errno(err);
     if (child == 0)
         become_tool_code(command);
     else if (command->oom)

@@ -29,3 +29,6 @@ bool spawn(const struct command *command, pid_t *pid, struct error *err);
 
 /* Like fork(), for a main process that runs the guest's own code. Only `yields_cpu` and `oom` are used. */
 bool spawn_copy(const struct command *command, pid_t *pid, struct error *err);
+
+/* Fails with the reason, from errno, that a process could not be made. */
+bool spawn_explain_errno(struct error *err);

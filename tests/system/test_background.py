@@ -287,6 +287,11 @@ def test_a_process_at_the_limits_of_its_container(worker, client):
 
     process = s.start(["python3", "-c", FILL_WITH_PROCESSES])
     assert s.read(process, wait_seconds=60)["stdout"] == "full"
+    for refused in (
+        s.call("shell", command="true"),
+        s.call("process_output", process_id=process, filter="f"),
+    ):
+        assert "`pids_limit`" in refused["error"]
     assert not s.kill(process)["running"]
     assert s.run("echo room") == "room\n"
 
@@ -346,3 +351,8 @@ def test_a_full_session_holds_up_neither_its_own_ending_nor_other_sessions(worke
     assert s.kill(process)["stopped_by"] == "process_kill"
     assert s.result("session_close") == {"closed": True}
     assert {reply.kind for reply in client.results(jobs)} == {"session_lost"}
+
+
+def test_a_missing_shell_is_explained(session):
+    reply = session(shell=["/absent", "-c"]).call("shell", command="true", background=True)
+    assert (reply.kind, "as an array" in reply["error"]) == ("bad_envelope", True)
