@@ -55,18 +55,32 @@ struct slice request_own_variables(const struct request *request)
     return slice_after(buf_slice(&request->env), request->inherited_env_bytes);
 }
 
-static bool open_directory(const char *path, bool exists, int *fd, struct error *err)
+static bool open_directory(const char *path, int *fd, struct error *err)
 {
     if (*fd >= 0)
         return true;
-    if (exists || mkdir(path, 0755) == 0 || (errno == EEXIST && fs_remove(path) && mkdir(path, 0755) == 0))
+    if (mkdir(path, 0755) == 0 || (errno == EEXIST && fs_remove(path) && mkdir(path, 0755) == 0))
         *fd = fs_open_directory(AT_FDCWD, path);
     return *fd >= 0 || error_from_errno(err, "cannot make the call's directory %s", path);
 }
 
+/* After a `chmod -R 644 .` no command could start, not even one to undo it. */
+static bool open_workspace(const char *path, int *fd, struct error *err)
+{
+    struct stat status;
+
+    if (*fd >= 0)
+        return true;
+    if (access(path, R_OK | X_OK) < 0 && lstat(path, &status) == 0 && S_ISDIR(status.st_mode))
+        chmod(path, (status.st_mode & 07777) | S_IRUSR | S_IXUSR);
+    *fd = fs_open_directory(AT_FDCWD, path);
+    return *fd >= 0 || error_from_errno(err, "cannot open the workspace, %s", path);
+}
+
 static bool make_directory(struct request *request, struct error *err)
 {
-    return open_directory(request->path, request->is_lasting, &request->directory, err);
+    return request->is_lasting ? open_workspace(request->path, &request->directory, err)
+                               : open_directory(request->path, &request->directory, err);
 }
 
 /* Decides from errno whose fault it is. */
@@ -101,7 +115,7 @@ static bool begin_file(struct request *request, struct frame *frame, struct erro
     bool goes_aside = is_ours && request->is_lasting;
 
     if (!make_directory(request, err) ||
-        (goes_aside && !open_directory(request->aside_path, false, &request->aside, err)))
+        (goes_aside && !open_directory(request->aside_path, &request->aside, err)))
         return false;
     buf_clear(&request->file_name);
     buf_append(&request->file_name, slice_after(frame->payload, is_ours ? strlen(FRAME_ASIDE) : 0));

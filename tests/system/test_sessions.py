@@ -50,6 +50,10 @@ def test_a_session_keeps_its_workspace_until_it_is_closed(worker, client):
     assert client.shell("sleep 60", session_id="s", timeout_seconds=0.05).kind == "timeout"
     assert client.shell("cat note", session_id="s").stdout == "kept\n"
 
+    for mode in ("644", "0"):
+        assert client.shell(f"chmod {mode} .", session_id="s")["success"]
+        assert client.shell("cat note", session_id="s").stdout == "kept\n"
+
     assert client.call(CLOSE)["result"] == {"closed": True}
     wait_for(lambda: first.metadata["container_id"] not in [c["Id"] for c in w.containers()])
     assert client.call(CLOSE)["result"] == {"closed": False}
