@@ -305,12 +305,13 @@ def test_images_past_a_limit_are_only_described(mcp):
         assert len(result["content"]) == 1 and "too large" in result["content"][0]["text"]
 
 
-def test_the_built_ins_take_every_argument_that_is_offered(mcp):
+def test_the_arguments_offered_are_those_that_the_built_ins_take(mcp):
     server = mcp()
     for tool in server.ask(request(1, "tools/list"))["result"]["tools"]:
         if arguments := tool["inputSchema"]["properties"].keys() - {"timeout_seconds"}:
             error = server.run(tool["name"], nonsense=1)["structuredContent"]["error"]
-            assert arguments <= set(re.findall(r"\w+", error.partition("is unknown: use")[2])), tool["name"]
+            taken = set(re.findall(r"\w+", error.partition("is unknown: use")[2]))
+            assert arguments == taken - {"or", "files", "outputs", "cases"}, tool["name"]
 
 
 def test_only_what_the_policy_runs_is_offered(mcp, toolq):
