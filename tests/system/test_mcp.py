@@ -307,6 +307,7 @@ def test_images_past_a_limit_are_only_described(mcp):
 
 def test_the_arguments_offered_are_those_that_the_built_ins_take(mcp):
     server = mcp()
+    server.run("shell", command="true")  # the process tools need a session
     for tool in server.ask(request(1, "tools/list"))["result"]["tools"]:
         if arguments := tool["inputSchema"]["properties"].keys() - {"timeout_seconds"}:
             error = server.run(tool["name"], nonsense=1)["structuredContent"]["error"]
