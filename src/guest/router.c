@@ -1,67 +1,15 @@
-#include "guest/router.h"
+#include "guest/router_private.h"
 
 #include "base/clock.h"
 #include "guest/fs.h"
-#include "guest/inquiry.h"
 #include "guest/keeper.h"
-#include "guest/request.h"
-#include "guest/spawn.h"
 #include "guest/tree.h"
 
 #include <errno.h>
 #include <signal.h>
-#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
-
-enum call_state {
-    CALL_NONE,
-    CALL_ARRIVING,
-    CALL_SENT,   /* the worker has sent RUN or CANCEL */
-    CALL_EXITED, /* EXIT has gone to the worker */
-};
-
-/* Enough of a call to end it in its keeper's stead. */
-struct call {
-    enum call_state state;
-    uint32_t id;
-    uint32_t owed;   /* credit */
-    uint64_t offset; /* of its first frame, in all that the slot's link carries */
-    uint64_t earlier_oom_kills;
-    bool cancelled;
-    bool orphaned;  /* it has no keeper */
-    int fork_error; /* if it never had one */
-
-    /* With RUN_BACKGROUND */
-    bool in_background;
-    size_t max_output_bytes;
-    struct process *process; /* once it has started. For the worker, the call is then over */
-};
-
-struct slot {
-    struct link link; /* its descriptor is -1 while there is no keeper */
-    int far_end;      /* the keeper's end of the link, kept to see what a dead one had not read */
-    struct call call;
-};
-
-struct router {
-    const struct guest *guest;
-    struct link *link;
-    int signals;
-    struct server *server;
-    struct background background;
-    struct inquiries inquiries;
-    int64_t inquiries_us; /* when to tend them next */
-
-    unsigned used; /* slots past this have never had a keeper */
-    struct slot *slots;
-    pid_t *keepers;       /* of each slot, or 0 */
-    struct pollfd *fds;   /* FIXED_FDS, then one for each slot */
-    int64_t sweep_end_us; /* while a dead keeper's processes are being killed, when to give up; else 0 */
-    bool has_survivors;
-};
 
 enum {
     FD_INPUT,
@@ -72,7 +20,7 @@ enum {
     FIXED_FDS = FD_SERVER + SERVER_FDS
 };
 
-static void disconnect(struct slot *slot)
+void slot_disconnect(struct slot *slot)
 {
     fs_close(&slot->link.input_fd);
     fs_close(&slot->far_end);
@@ -93,7 +41,7 @@ static _Noreturn void become_keeper(struct router *router, unsigned index)
     background_free(&router->background);
     router->slots[index].far_end = -1;
     for (unsigned i = 0; i < router->used; i++)
-        disconnect(&router->slots[i]);
+        slot_disconnect(&router->slots[i]);
 
     /* Let go of the worker's channel, but keep its numbers taken. */
     link_free(router->link);
@@ -134,7 +82,7 @@ static bool start_keeper(struct router *router, unsigned index)
     return pid > 0;
 }
 
-static void find_keeper(struct router *router, unsigned index)
+void router_find_keeper(struct router *router, unsigned index)
 {
     struct slot *slot = &router->slots[index];
 
@@ -143,7 +91,7 @@ static void find_keeper(struct router *router, unsigned index)
     slot->call.orphaned = true;
     slot->call.fork_error = errno;
     router->used = MAX(router->used, index + 1);
-    disconnect(slot);
+    slot_disconnect(slot);
 }
 
 static struct slot *slot_of(struct router *router, uint32_t id)
@@ -168,7 +116,7 @@ static struct slot *admit(struct router *router, uint32_t id)
             .offset = slot->link.written + slot->link.output.size,
             .earlier_oom_kills = oom_kills(&router->guest->oom),
         };
-        find_keeper(router, i);
+        router_find_keeper(router, i);
         return slot;
     }
     router->link->closed = true;
@@ -252,7 +200,7 @@ static void vacate(struct router *router, struct call *call)
     call->state = CALL_NONE;
 }
 
-static void release(struct router *router, struct call *call)
+void router_release(struct router *router, struct call *call)
 {
     if (!call->process)
         put_release(router, call);
@@ -268,7 +216,7 @@ static void detach(struct router *router, struct call *call)
     put_release(router, call);
 }
 
-static void pass_to_worker(struct router *router, struct slot *slot)
+void router_pass_to_worker(struct router *router, struct slot *slot)
 {
     struct call *call = &slot->call;
     struct frame frame;
@@ -276,7 +224,7 @@ static void pass_to_worker(struct router *router, struct slot *slot)
 
     while (link_next(&slot->link, &frame)) {
         if (frame.type == FRAME_READY) {
-            release(router, call);
+            router_release(router, call);
             continue;
         }
         if (call->process)
@@ -292,133 +240,6 @@ static void pass_to_worker(struct router *router, struct slot *slot)
         else if (frame.type == FRAME_RETIRE)
             vacate(router, call);
     }
-}
-
-/* Whether the keeper had read nothing of its call, so that another can take over the link as it is. */
-static bool is_untouched(const struct slot *slot)
-{
-    int unread = 0;
-
-    ioctl(slot->far_end, FIONREAD, &unread);
-    return slot->link.written - (uint64_t)unread <= slot->call.offset;
-}
-
-static void start_sweep(struct router *router)
-{
-    router->sweep_end_us = clock_now_us() + TREE_PATIENCE_MS * US_PER_MS;
-}
-
-static void bury_keeper(struct router *router, unsigned index)
-{
-    struct slot *slot = &router->slots[index];
-
-    router->keepers[index] = 0;
-    router->server->zygotes[index] = 0;
-    while (link_receive(&slot->link))
-        pass_to_worker(router, slot);
-    if (slot->call.state != CALL_NONE && is_untouched(slot)) {
-        find_keeper(router, index);
-        return;
-    }
-    disconnect(slot);
-    slot->call.orphaned = true;
-    start_sweep(router);
-}
-
-/* A keeper that was stopped is killed, for whatever stopped it can do so again. */
-static void reap(struct router *router)
-{
-    int status;
-    pid_t pid;
-
-    while ((pid = waitpid(-1, &status, WNOHANG | WUNTRACED | __WALL)) > 0) {
-        if (pid == router->server->pid && !WIFSTOPPED(status))
-            router->server->pid = 0;
-        if (resident_reap(&router->server->resident, pid, status))
-            start_sweep(router);
-        inquiries_reap(&router->inquiries, pid, status);
-        for (unsigned i = 0; i < router->used; i++) {
-            if (router->keepers[i] != pid)
-                continue;
-            if (WIFSTOPPED(status))
-                kill(pid, SIGKILL);
-            else
-                bury_keeper(router, i);
-        }
-    }
-}
-
-/* A zygote that has no keeper is a stray too. It comes first, for when it dies its children become ours. */
-static bool kill_strays(const struct router *router)
-{
-    const struct server *server = router->server;
-    size_t used = router->used;
-    AUTO_BUF struct buf pids = {0};
-
-    buf_append(&pids, BYTES_OF(server->resident.record->zygote));
-    buf_append(&pids, (struct slice){(const char *)server->zygotes, used * sizeof(pid_t)});
-    buf_append(&pids, (struct slice){(const char *)router->keepers, used * sizeof(pid_t)});
-    buf_append(&pids, BYTES_OF(server->pid));
-    buf_append(&pids, BYTES_OF(server->resident.steward));
-    inquiries_list_children(&router->inquiries, &pids);
-
-    const pid_t *spared = (const pid_t *)(void *)pids.data;
-    bool found =
-        server->pid > 0 && server->state == SERVER_SETTLED && tree_kill_strays(server->pid, spared, 1 + used);
-
-    return tree_kill_strays(getpid(), spared, pids.size / sizeof(pid_t)) || found;
-}
-
-static void sweep(struct router *router)
-{
-    if (!kill_strays(router)) {
-        router->sweep_end_us = 0;
-    } else if (clock_now_us() >= router->sweep_end_us) {
-        router->sweep_end_us = 0;
-        router->has_survivors = true;
-    }
-}
-
-static void report_orphan(struct router *router, const struct call *call)
-{
-    struct frame_exit result = {.flags = call->cancelled ? EXIT_CANCELLED : 0};
-    struct error err;
-
-    if (call->fork_error) {
-        result.flags |= EXIT_NOT_STARTED;
-        errno = call->fork_error;
-        spawn_explain_errno(&err);
-        link_put_fault(router->link, call->id, &err);
-    } else {
-        result.flags |= EXIT_UNKNOWN;
-        result.signal = SIGKILL;
-        result.code = 128 + SIGKILL;
-        if (oom_kills(&router->guest->oom) > call->earlier_oom_kills)
-            result.flags |= EXIT_OOM;
-    }
-    if (call->process)
-        call->process->exit = result;
-    else
-        link_put_exit(router->link, call->id, &result);
-}
-
-/* Does what the keeper would have: takes the rest of the request, and ends the call once nothing of it runs.
- */
-static void tend_orphan(struct router *router, unsigned index)
-{
-    struct call *call = &router->slots[index].call;
-
-    if (call->state == CALL_ARRIVING)
-        link_put_credit(router->link, call->id, &call->owed);
-    if (call->state == CALL_NONE || call->state == CALL_ARRIVING || router->sweep_end_us)
-        return;
-    if (call->state == CALL_SENT)
-        report_orphan(router, call);
-
-    AUTO_FREE char *path = request_path(router->guest->work, index);
-
-    fs_remove(path);
-    release(router, call);
 }
 
 static void await_events(struct router *router)
@@ -456,20 +277,16 @@ static void turn(struct router *router)
         resident_answer_door(router->server);
     for (unsigned i = 0; i < router->used; i++)
         if ((router->fds[FIXED_FDS + i].revents & POLLIN) && link_receive(&router->slots[i].link))
-            pass_to_worker(router, &router->slots[i]);
+            router_pass_to_worker(router, &router->slots[i]);
     if (router->fds[FD_SIGNALS].revents) {
         router->link->closed |= signals_take(router->signals);
-        reap(router);
+        router_reap(router);
     }
     if (router->fds[FD_INPUT].revents)
         link_receive(router->link);
     while (!router->link->closed && link_next(router->link, &frame))
         pass_to_keeper(router, &frame);
-    if (router->sweep_end_us)
-        sweep(router);
-    for (unsigned i = 0; i < router->used; i++)
-        if (router->slots[i].call.orphaned)
-            tend_orphan(router, i);
+    router_tend_orphans(router);
     router->inquiries_us = inquiries_tend(&router->inquiries);
     for (struct slot *slot = router->slots; slot < router->slots + router->used; slot++) {
         if (slot->call.process && slot->call.process->doomed && !slot->call.cancelled)
