@@ -106,12 +106,12 @@ void record_consult(struct session *session)
 static void open_workspace(struct session *session)
 {
     struct job *job = session->waiting;
+    const char *name = session->key + strlen(SESSION_KEY_PREFIX);
     struct error err = {0};
 
-    if (job && may_open(job, &err))
-        session->workspace =
-            workspace_open(session->worker->pool, job->route.target,
-                           session->key + strlen(SESSION_KEY_PREFIX), on_workspace_lost, session, &err);
+    session->workspace = job && may_open(job, &err) ? workspace_open(session->worker->pool, job->route.target,
+                                                                     name, on_workspace_lost, session, &err)
+                                                    : NULL;
     if (!session->workspace) {
         swap_record(session, session->record, NULL, NULL);
         if (err.kind)
