@@ -114,6 +114,24 @@ need_registry() {
     locked registry unpack_registry || die "could not fetch docker-registry; put the program in $cache"
 }
 
+# install_conda DIR PACKAGE...
+install_conda() {
+    local dir=$1 installer
+    shift
+    [ "$(cat "$dir/packages" 2>/dev/null)" != "$*" ] || return 0
+    installer=$(type -P micromamba mamba conda | head -n 1) || true
+    [ -n "$installer" ] || die "installing $* from conda-forge needs micromamba, mamba or conda on the PATH"
+    say "Installing $* in $dir"
+    rm -rf "$dir"
+    MAMBA_ROOT_PREFIX=$cache/mamba quietly "$installer" create --yes --prefix "$dir" \
+        --override-channels --channel conda-forge "$@" && printf '%s\n' "$*" >"$dir/packages"
+}
+
+# need_conda NAME PACKAGE=VERSION...: leaves the programs of those conda-forge packages in $cache/conda/NAME/bin.
+need_conda() {
+    locked conda install_conda "$cache/conda/$1" "${@:2}" || die "could not install ${*:2}"
+}
+
 # install_venv DIR REQUIREMENTS_FILE
 install_venv() {
     cmp -s "$2" "$1/requirements.txt" && "$1/bin/python" -c '' && return
