@@ -128,13 +128,24 @@ struct queue_ops {
     void (*add)(struct queue *queue, struct addition *addition, struct slice job_id, struct slice envelope);
 };
 
+/* What a queue on a broker last learnt. It asks every second or two, apart from the calls. */
+struct queue_health {
+    bool is_connected;
+    int64_t backlog;      /* requests that no worker holds; negative while unknown */
+    int64_t dead_letters; /* likewise */
+    bool is_partial;      /* `backlog` is this worker's share, and not the same for the whole pool */
+};
+
+#define QUEUE_HEALTH_UNKNOWN ((struct queue_health){.backlog = -1, .dead_letters = -1})
+
 struct queue {
     const struct queue_ops *ops;
     const char *name;
     const char *replies; /* what a `reply_to` must begin with; NULL if there is only one way back */
     int64_t weight;
-    bool shares;  /* other workers can have a job that this one hands back */
-    bool repeats; /* it honours `repeated` */
+    bool shares;                /* other workers can have a job that this one hands back */
+    bool repeats;               /* it honours `repeated` */
+    struct queue_health health; /* only for a queue that has add() */
 
     /* Set by the owner before the loop next turns. */
     const struct queue_events *events;

@@ -287,7 +287,12 @@ struct queue *kafka_queue_open(struct net *net, const struct queue_config *confi
     struct kafka_queue *queue = mem_alloc(sizeof(*queue));
 
     queue->queue = (struct queue){
-        .ops = &ops, .name = config->name, .replies = config->replies, .weight = config->weight};
+        .ops = &ops,
+        .name = config->name,
+        .replies = config->replies,
+        .weight = config->weight,
+        .health = QUEUE_HEALTH_UNKNOWN,
+    };
     queue->loop = net_loop(net);
     queue->config = config;
     if (!open_handles(queue, err)) {

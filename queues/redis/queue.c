@@ -47,6 +47,8 @@ static void on_tidied(void *context, redisReply *reply)
     if (failed && !queue->tidy_failed)
         log_warning("%s: cannot trim the streams: %s", queue->config->name, err.message);
     queue->tidy_failed = failed;
+    queue->queue.health.backlog = failed ? -1 : redis_number(redis_at(reply, 0));
+    queue->queue.health.dead_letters = failed ? -1 : redis_number(redis_at(reply, 1));
 }
 
 /* This is also the traffic by which an idle writer notices that Redis is silent or read-only. */
@@ -63,6 +65,15 @@ static void tidy(void *context)
     redis_add_number(queue->writer, oldest_reply_ms(queue));
 }
 
+/* A Redis that refuses writes can still be connected to, so after an outage only `recovered` is proof. */
+static void review_health(struct redis_queue *queue)
+{
+    if (queue->phase == PHASE_SERVING && queue->outage == OUTAGE_NONE)
+        queue->queue.health.is_connected = true;
+    else
+        queue->queue.health = QUEUE_HEALTH_UNKNOWN;
+}
+
 static void on_prepared(void *context, redisReply *reply)
 {
     struct redis_queue *queue = context;
@@ -75,6 +86,8 @@ static void on_prepared(void *context, redisReply *reply)
         return;
     }
     queue->phase = PHASE_SERVING;
+    review_health(queue);
+    timer_start(queue->tidy, 0);
     take_resume(queue);
     queue->queue.events->ready(queue->queue.context);
 }
@@ -114,6 +127,7 @@ static void report_outage(struct redis_queue *queue, const struct redis *redis, 
     if (outage <= queue->outage)
         return;
     queue->outage = outage;
+    review_health(queue);
     if (queue->phase == PHASE_STARTING && outage == OUTAGE_REFUSING) {
         queue->phase = PHASE_FAILED;
         error_wrap(&err, "%s", queue->config->name);
@@ -146,6 +160,7 @@ static void on_recovered(void *context)
     if (queue->phase != PHASE_SERVING || redis_is_troubled(queue->reader) || redis_is_troubled(queue->writer))
         return;
     queue->outage = OUTAGE_NONE;
+    review_health(queue);
     log_info("%s: Redis is back", queue->config->name);
 }
 
@@ -276,6 +291,7 @@ struct queue *redis_queue_open(struct net *net, const struct queue_config *confi
         .weight = config->weight,
         .shares = true,
         .repeats = true,
+        .health = QUEUE_HEALTH_UNKNOWN,
     };
     queue->loop = net_loop(net);
     queue->config = config;

@@ -174,8 +174,11 @@ static void serve(struct party *party, int64_t now_us)
     /* An engine that is going down may still have containers, but not for long. */
     for (struct sandbox *sandbox;
          party->tickets && runtime->state == RUNTIME_UP && (sandbox = find_room(party, now_us));) {
+        bool was_ready = sandbox->ready_at_us <= party->tickets->issued_at_us;
         struct call *call = leave_line(party, party->tickets);
 
+        pool->settings.stats->hits += was_ready;
+        pool->settings.stats->misses += !was_ready;
         call->run.flags = party->tickets ? call->run.flags | RUN_BUSY : call->run.flags & ~(uint64_t)RUN_BUSY;
         party->moved_at_us = now_us;
         sandbox_place(sandbox, call);
@@ -376,6 +379,18 @@ bool pool_is_stalled(const struct ticket *ticket, int64_t now_us)
     if (workspace && workspace->sandbox)
         return false;
     return now_us - ticket->issued_at_us > STALL_US && !growing;
+}
+
+struct container_counts pool_count_containers(const struct pool *pool)
+{
+    struct container_counts counts = {.starting = pool->count[SANDBOX_STARTING],
+                                      .stopping = pool->count[SANDBOX_DYING]};
+    const struct sandbox *sandbox;
+
+    DL_FOREACH2(pool->sandboxes, sandbox, all_next)
+        counts.busy += sandbox->state != SANDBOX_DYING && sandbox->running > 0;
+    counts.idle = pool->total - counts.starting - counts.stopping - counts.busy;
+    return counts;
 }
 
 size_t pool_count_engines(const struct pool *pool, enum runtime_state state)

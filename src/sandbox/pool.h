@@ -10,10 +10,19 @@
 struct party;
 struct pool;
 
+struct pool_stats {
+    int64_t hits;   /* calls placed in a container that was ready before they asked */
+    int64_t misses; /* those placed in one that was not */
+    int64_t starts;
+    int64_t failed_starts;
+    int64_t losses; /* containers that failed after they had started */
+};
+
 struct pool_settings {
     const char *worker; /* must outlive the pool */
     size_t max_containers;
     bool resident; /* keep spares, and wait for an engine that is down rather than refuse its calls */
+    struct pool_stats *stats; /* where to count; must outlive the pool */
 
     loop_callback *engines_changed;
     loop_callback *closed; /* the pool is gone */
@@ -50,6 +59,14 @@ bool pool_is_engine_down(const struct ticket *ticket);
  * its own session's calls is not stalled, for the rule's other sessions can move. */
 bool pool_is_stalled(const struct ticket *ticket, int64_t now_us);
 
+struct container_counts {
+    size_t starting;
+    size_t idle;
+    size_t busy;
+    size_t stopping;
+};
+
+struct container_counts pool_count_containers(const struct pool *pool);
 size_t pool_count_engines(const struct pool *pool, enum runtime_state state);
 
 /* Every workspace must have been closed. Destroys every sandbox. Calls end, whether in line or placed, with

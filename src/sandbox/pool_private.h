@@ -31,6 +31,7 @@ struct sandbox {
     struct party *party; /* while serving or retiring */
     struct channel *channel;
     enum sandbox_state state;
+    int64_t ready_at_us;
     int64_t assigned_at_us;
     size_t running;
     size_t asleep;                       /* of those */

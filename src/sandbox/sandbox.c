@@ -75,7 +75,7 @@ static void on_ready(void *context)
     if (group->failures > 0)
         log_info("rule `%s`: containers start again", group->rule);
     group->failures = 0;
-    group->started_at_us = sandbox->since_us = clock_now_us();
+    group->started_at_us = sandbox->since_us = sandbox->ready_at_us = clock_now_us();
     become(sandbox, SANDBOX_SPARE);
     pool_changed(group->pool);
 }
@@ -141,7 +141,10 @@ static void note_failed_start(struct sandbox *sandbox, const struct error *err)
 static void on_failed(void *context, const struct error *err)
 {
     struct sandbox *sandbox = context;
+    struct pool_stats *stats = sandbox->group->pool->settings.stats;
 
+    stats->failed_starts += sandbox->state == SANDBOX_STARTING;
+    stats->losses += sandbox->state != SANDBOX_STARTING;
     if (sandbox->state == SANDBOX_STARTING)
         note_failed_start(sandbox, err);
     else if (err->kind != ERROR_UNAVAILABLE)
@@ -178,6 +181,7 @@ void sandbox_start(struct group *group, int64_t now_us)
     group->total++;
     pool->count[SANDBOX_STARTING]++;
     pool->total++;
+    pool->settings.stats->starts++;
     DL_APPEND2(pool->sandboxes, sandbox, all_prev, all_next);
     sandbox->channel = channel_open(pool->loop, group->runtime, group->spec, group->rule, &events, sandbox);
 }

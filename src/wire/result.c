@@ -173,6 +173,16 @@ enum error_kind result_write(struct buf *out, const struct result *result)
     return verdict.kind;
 }
 
+enum error_kind result_kind(struct slice result)
+{
+    struct slice name = json_get(json_get(result, "metadata"), "error_kind");
+
+    for (enum error_kind kind = ERROR_NONE + 1; kind < ERROR_INVALID; kind++)
+        if (json_string_is(name, error_kind_name(kind)))
+            return kind;
+    return name.size > 0 ? ERROR_TOOL_ERROR : ERROR_NONE;
+}
+
 void result_repeat(struct buf *out, struct slice first, struct slice job_id)
 {
     static const char *const outer[] = {"metadata", NULL};

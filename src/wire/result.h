@@ -43,6 +43,9 @@ struct result {
 /* Appends the result, and returns its kind of error: ERROR_TOOL_ERROR for any that is relayed. */
 enum error_kind result_write(struct buf *out, const struct result *result);
 
+/* The kind of error of a result that has been written. One that toolq does not know is ERROR_TOOL_ERROR. */
+enum error_kind result_kind(struct slice result);
+
 /* Appends the result of an earlier job, as the answer to `job_id`. */
 void result_repeat(struct buf *out, struct slice first, struct slice job_id);
 

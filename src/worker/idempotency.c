@@ -72,6 +72,7 @@ static void answer_again(struct job *job, struct slice first)
 {
     AUTO_BUF struct buf result = {0};
 
+    job->worker->stats.repeats++;
     result_repeat(&result, first, slice_head(job->id, ENVELOPE_MAX_NAME_BYTES));
     job_deliver(job, buf_slice(&result), job_gives_output(job), false);
 }

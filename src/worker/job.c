@@ -250,6 +250,7 @@ void job_released(struct job *job)
     if (job->state == JOB_RUNNING)
         job_log(job, LOG_LEVEL_WARNING, "%s, so its call is killed",
                 job->delivery->queue->replies ? "its lease was lost" : "its caller hung up");
+    job->worker->stats.abandoned += job->state != JOB_DELIVERING && !job_is_second_hand(job);
     live_discard(job);
     job_withdraw(job);
     idempotency_withdraw(job);

@@ -54,6 +54,7 @@ static void settle(struct job *job, struct result result, bool is_output)
     result.facts = facts_of(job, result.facts.cost);
 
     enum error_kind kind = result_write(&text, &result);
+    enum error_kind outcome = kind && result.is_relayed ? result_kind(buf_slice(&text)) : kind;
 
     if (text.size > limit && (result.payload.size > 0 || result.tool_result.size > 0)) {
         struct error err;
@@ -61,8 +62,10 @@ static void settle(struct job *job, struct result result, bool is_output)
         error_set(&err, ERROR_TOO_LARGE, "the result is %zu bytes, over the `max_result_bytes` of %zu",
                   text.size, limit);
         result_fit(&text, limit, is_output, &err);
+        outcome = result_kind(buf_slice(&text));
     }
-
+    if (!result.is_pending)
+        stats_count_result(job, outcome);
     job_deliver(job, buf_slice(&text), is_output, kind == ERROR_WORKER_LOST);
 }
 

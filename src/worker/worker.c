@@ -320,6 +320,7 @@ struct worker *worker_new(struct net *net, const struct config *config, const ch
         .worker = name,
         .max_containers = (size_t)config->max_containers,
         .resident = role == WORKER_SERVICE,
+        .stats = &worker->stats.pool,
         .engines_changed = worker_engines_changed,
         .closed = on_pool_closed,
         .context = worker,

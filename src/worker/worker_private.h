@@ -3,6 +3,7 @@
  * webhook. */
 #pragma once
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "sandbox/pool.h"
 #include "sandbox/tool.h"
@@ -12,6 +13,7 @@
 #include "worker/idempotency.h"
 #include "worker/live.h"
 #include "worker/session.h"
+#include "worker/stats.h"
 #include "worker/webhook.h"
 #include "worker/worker.h"
 
@@ -81,6 +83,7 @@ struct lane {
     struct job *ticketed;
     size_t count[JOB_STATE_COUNT];
     size_t lined_up_bytes;
+    struct call_stats stats;
     bool stalled;             /* its sandboxes cannot keep up */
     bool engine_down;         /* when it last had a ticket */
     struct lane *prev, *next; /* among the worker's lanes that have jobs lined up or ticketed */
@@ -139,6 +142,8 @@ struct worker {
     struct errand *errands;
     int64_t errand_count;
 
+    struct worker_stats stats;
+
     struct deferred advance;
     struct timer *tick;
     struct timer *drain_deadline;
@@ -164,6 +169,12 @@ static inline bool job_gives_output(const struct job *job)
 static inline const struct spec *job_spec(const struct job *job)
 {
     return job->is_in_session ? job->route.target->session_spec : job->route.target->spec;
+}
+
+/* Since a job that is running was last started. */
+static inline int64_t job_run_us(const struct job *job)
+{
+    return clock_now_us() - job->enqueued_at_us - job->queue_us;
 }
 
 /* With this many jobs waiting for sandboxes, the time that counts is the CPU's, not any one job's. */
