@@ -372,12 +372,9 @@ bool pool_is_engine_down(const struct ticket *ticket)
 bool pool_is_stalled(const struct ticket *ticket, int64_t now_us)
 {
     const struct group *group = ticket->party->group;
-    const struct workspace *workspace = ticket->party->workspace;
     bool growing = group->spec->mode != MODE_EPHEMERAL && group->failures == 0 &&
                    now_us - group->started_at_us < STALL_US;
 
-    if (workspace && workspace->sandbox)
-        return false;
     return now_us - ticket->issued_at_us > STALL_US && !growing;
 }
 

@@ -172,7 +172,7 @@ void supply_spares(struct pool *pool, int64_t now_us)
 static bool has_expired(const struct sandbox *sandbox, int64_t now_us)
 {
     const struct group *group = sandbox->group;
-    bool wanted = sandbox->state == SANDBOX_SPARE &&
+    bool wanted = sandbox->state == SANDBOX_SPARE && !group->is_superseded &&
                   (group->spec->pattern || group->count[SANDBOX_SPARE] <= (size_t)group->spec->spares);
 
     if (!is_idle(sandbox) || (sandbox->party && sandbox->party->waiting > 0))

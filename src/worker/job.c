@@ -27,15 +27,9 @@ bool job_expire(struct job *job)
     return true;
 }
 
-/* A worker that drains still serves its sessions, through the other workers. */
-static bool is_unwanted(const struct job *job)
-{
-    return job->worker->state >= (job_is_second_hand(job) ? WORKER_CLOSING : WORKER_DRAINING);
-}
-
 static void line_up(struct job *job)
 {
-    if (is_unwanted(job))
+    if (job_is_unwanted(job))
         job_hand_back(job);
     else if (idempotency_is_pending(job))
         idempotency_ask(job);
@@ -90,7 +84,7 @@ void job_begun(struct job *job)
 {
     if (job->state != JOB_BEGINNING && (job->state != JOB_AWAY || job->errand.is_sent))
         return;
-    if (is_unwanted(job))
+    if (job_is_unwanted(job))
         job_hand_back(job);
     else
         start(job);
@@ -191,7 +185,7 @@ void job_run_elsewhere(struct job *job, const char *owner)
 
     if (!job_may_run(job, &err))
         job_fail(job, &err);
-    else if (is_unwanted(job))
+    else if (job_is_unwanted(job))
         job_hand_back(job);
     else
         errand_begin(job, owner);

@@ -58,7 +58,7 @@ void lanes_free(struct worker *worker)
 
 static bool is_waiting(enum job_state state)
 {
-    return state == JOB_CLAIMING || state == JOB_LINED_UP || state == JOB_TICKETED;
+    return state != JOB_TAKEN && state <= JOB_TICKETED;
 }
 
 static void leave(struct job *job)
@@ -277,5 +277,5 @@ void lanes_measure_aside(const struct worker *worker, size_t *jobs, size_t *byte
     /* With no lane left that could move, reading further would only keep jobs from other workers. */
     if (blocked >= policy_rule_count(worker->policy))
         *jobs = *bytes = 0;
-    *jobs += worker->count[JOB_CLAIMING];
+    *jobs += worker->count[JOB_CLAIMING] + worker->count[JOB_ASKING] + worker->count[JOB_AWAY];
 }

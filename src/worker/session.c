@@ -4,17 +4,22 @@
 
 #include <stdio.h>
 
+#define CLOSED "it was closed"
+
 enum {
     FORGET_OWNER_US = 60 * US_PER_SECOND
 };
 
 void session_explain_loss(const char *reason, struct error *err)
 {
-    error_set(
-        err, ERROR_SESSION_LOST,
-        "the session is lost, and its workspace with it (%s); call `session_close` to use its id again, "
-        "or choose another",
-        reason);
+    if (strcmp(reason, CLOSED) == 0)
+        error_set(err, ERROR_SESSION_LOST, "the session was closed before the call had ended");
+    else
+        error_set(
+            err, ERROR_SESSION_LOST,
+            "the session is lost, and its workspace with it (%s); call `session_close` to use its id again, "
+            "or choose another",
+            reason);
 }
 
 void session_destroy_workspace(struct session *session, const char *why)
@@ -70,6 +75,7 @@ static void enter(struct session *session, struct job *job)
     leave_line(job);
     job->session = session;
     job->has_entered = true;
+    session->entered_count++;
     DL_APPEND2(session->entered, job, session_prev, session_next);
     job_run_here(job);
 }
@@ -90,18 +96,39 @@ static void forget_owner(struct session *session)
     session->owner = NULL;
 }
 
-/* Returns false if the job has to wait for the store. */
-static bool see_to(struct session *session, struct job *job)
+/* The calls ahead of it were meant for this workspace, and must not open another. */
+static void close_workspace(struct session *session, struct job *closer)
 {
-    if (session->workspace && job_closes_session(job)) {
-        session_destroy_workspace(session, "it was closed");
-        record_remove(session, job);
-        return false;
+    struct error err;
+
+    session_destroy_workspace(session, CLOSED);
+    session_explain_loss(CLOSED, &err);
+    while (session->waiting != closer)
+        job_fail(session->waiting, &err);
+    record_remove(session, closer);
+}
+
+/* Calls wait here for a slot, where they take none of the worker's `concurrency`. Those that end things pass.
+ */
+static void let_in(struct session *session)
+{
+    struct job *job;
+    struct job *next;
+
+    DL_FOREACH_SAFE2(session->waiting, job, next, session_next) {
+        if (job_closes_session(job)) {
+            close_workspace(session, job);
+            return;
+        }
+        if (job->route.builtin == BUILTIN_PROCESS_KILL ||
+            session->entered_count < (size_t)session->rule->session_spec->calls_per_container)
+            enter(session, job);
     }
-    if (session->workspace) {
-        enter(session, job);
-        return true;
-    }
+}
+
+/* For a session that is not this worker's. Returns false if the job has to wait for the store. */
+static bool send_on(struct session *session, struct job *job)
+{
     if (!session->owner) {
         if (!session->wait.request)
             record_consult(session);
@@ -131,8 +158,10 @@ static void take_turn(void *context)
 {
     struct session *session = context;
 
+    if (session->workspace)
+        let_in(session);
     while (session->waiting)
-        if (!see_to(session, session->waiting))
+        if (session->workspace || !send_on(session, session->waiting))
             return;
     if (session->workspace && !session->entered && !workspace_is_used(session->workspace))
         record_loss(session, "no call ran in it");
@@ -184,6 +213,7 @@ void session_withdraw(struct job *job)
 
     if (!session)
         return;
+    session->entered_count -= job->has_entered;
     if (job->has_entered)
         DL_DELETE2(session->entered, job, session_prev, session_next);
     else
@@ -195,9 +225,20 @@ void session_withdraw(struct job *job)
     session_changed(session);
 }
 
+static void review_line(struct session *session)
+{
+    struct job *job;
+    struct job *next;
+
+    DL_FOREACH_SAFE2(session->waiting, job, next, session_next)
+        if (!job_expire(job) && job_is_unwanted(job))
+            job_hand_back(job);
+}
+
 void sessions_review(struct worker *worker, int64_t now_us)
 {
     for (struct session *session = worker->sessions; session; session = session->hh.next) {
+        review_line(session);
         if (session->workspace)
             record_renew(session, now_us, false);
         if (session->owner && now_us - session->since_us > FORGET_OWNER_US) {

@@ -23,6 +23,7 @@ struct session {
 
     struct workspace *workspace;
     struct job *entered;
+    size_t entered_count;
     struct policy *policy;
     const struct rule *rule;
     bool allows_file_tools; /* whatever the rules say, since a built-in opened it */

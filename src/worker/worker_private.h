@@ -28,7 +28,7 @@
 enum job_state {
     JOB_TAKEN,
     JOB_CLAIMING,  /* waiting for its idempotency key, or for the result of the job that has it */
-    JOB_ASKING,    /* waiting to hear who has its session */
+    JOB_ASKING,    /* waiting to hear who has its session, or for a slot there */
     JOB_AWAY,      /* on an errand */
     JOB_LINED_UP,  /* waiting for its turn, in its rule's lane */
     JOB_TICKETED,  /* waiting for a sandbox, in the pool */
@@ -192,6 +192,12 @@ static inline bool job_is_with_broker(const struct job *job)
 static inline bool job_is_second_hand(const struct job *job)
 {
     return job->delivery->queue == job->worker->inbox;
+}
+
+/* A worker that drains still serves its sessions, through the other workers. */
+static inline bool job_is_unwanted(const struct job *job)
+{
+    return job->worker->state >= (job_is_second_hand(job) ? WORKER_CLOSING : WORKER_DRAINING);
 }
 
 /* worker.c */

@@ -340,7 +340,7 @@ def test_mistakes_are_explained(session):
 
 def test_a_full_session_holds_up_neither_its_own_ending_nor_other_sessions(worker, client, tmp_path):
     rule = {"name": "local", "options": {"calls_per_container": 1}}
-    worker({"policy": {"rules": {"shell": rule, "other": "local"}}, "drain_seconds": 0})
+    worker({"policy": {"rules": {"shell": rule, "other": "local"}}, "drain_seconds": 0, "concurrency": 4})
     s = Session(client)
     process = s.start("sleep 600")
     jobs = [client.send(s.envelope("shell", 600, command=f"touch {tmp_path}/full; sleep 600"))]
@@ -350,7 +350,9 @@ def test_a_full_session_holds_up_neither_its_own_ending_nor_other_sessions(worke
     assert client.shell("true", session_id="t")["success"]
     assert s.kill(process)["stopped_by"] == "process_kill"
     assert s.result("session_close") == {"closed": True}
-    assert {reply.kind for reply in client.results(jobs)} == {"session_lost"}
+    assert {reply["error"] for reply in client.results(jobs)} == {
+        "the session was closed before the call had ended"
+    }
 
 
 def test_a_missing_shell_is_explained(session):

@@ -95,10 +95,10 @@ def test_a_session_keeps_its_container(service, client):
 
 def test_containers_follow_the_policy(service, client):
     def rule(word):
-        return {"name": "docker", "options": {"image": PYTHON_IMAGE, "spares": 0, "env": {"WORD": word}}}
+        return {"name": "docker", "options": {"image": PYTHON_IMAGE, "spares": 1, "env": {"WORD": word}}}
 
     worker = service({"shell": rule("old"), "ping": rule("same")})
-    old, same = (client.call(call).metadata["container_id"] for call in (shell("true"), PING))
-    worker.reload({"shell": rule("new"), "ping": rule("same")})
-    wait_for(lambda: old not in [container["Id"] for container in worker.containers()])
+    same = [client.call(call).metadata["container_id"] for call in (shell("true"), PING)][1]
+    worker.reload({"ping": rule("same")})
+    wait_for(lambda: {container["Labels"]["toolq.rule"] for container in worker.containers()} == {"ping"})
     assert same in [container["Id"] for container in worker.containers()]
