@@ -71,10 +71,15 @@ void kafka_complain(struct kafka *kafka, const char *format, ...)
     log_warning("%s: %s", kafka->config->name, message);
 }
 
+bool kafka_is_refusal(rd_kafka_resp_err_t code)
+{
+    return code == RD_KAFKA_RESP_ERR__AUTHENTICATION || code == RD_KAFKA_RESP_ERR__SSL;
+}
+
 static void on_error(struct kafka *kafka, rd_kafka_event_t *event)
 {
     rd_kafka_resp_err_t code = rd_kafka_event_error(event);
-    bool refused = code == RD_KAFKA_RESP_ERR__AUTHENTICATION || code == RD_KAFKA_RESP_ERR__SSL;
+    bool refused = kafka_is_refusal(code);
     bool denied = kafka->vital_topic && code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
 
     if (code == RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN)
@@ -157,9 +162,6 @@ static bool configure(rd_kafka_conf_t *conf, rd_kafka_type_t type, const struct 
                       const struct kafka_setting *settings, struct error *err)
 {
     rd_kafka_conf_set_log_cb(conf, write_log);
-    rd_kafka_conf_set_events(conf,
-                             RD_KAFKA_EVENT_ERROR |
-                                 (type == RD_KAFKA_PRODUCER ? RD_KAFKA_EVENT_DR : RD_KAFKA_EVENT_REBALANCE));
     if (!set(conf, "bootstrap.servers", config->bootstrap_servers, err) ||
         !set_all(conf, common_settings, err) ||
         !set_all(conf, type == RD_KAFKA_PRODUCER ? producer_settings : consumer_settings, err) ||
@@ -176,12 +178,13 @@ static bool configure(rd_kafka_conf_t *conf, rd_kafka_type_t type, const struct 
     return true;
 }
 
-static rd_kafka_t *make(rd_kafka_type_t type, const struct queue_config *config,
-                        const struct kafka_setting *settings, struct error *err)
+rd_kafka_t *kafka_make(rd_kafka_type_t type, const struct queue_config *config,
+                       const struct kafka_setting *settings, int events, struct error *err)
 {
     rd_kafka_conf_t *conf = rd_kafka_conf_new();
     char reason[512];
 
+    rd_kafka_conf_set_events(conf, events);
     if (configure(conf, type, config, settings, err)) {
         rd_kafka_t *rk = rd_kafka_new(type, conf, reason, sizeof(reason));
 
@@ -198,7 +201,8 @@ struct kafka *kafka_open(struct loop *loop, rd_kafka_type_t type, const struct q
                          const struct kafka_setting *settings, const struct kafka_events *events,
                          void *context, struct error *err)
 {
-    rd_kafka_t *rk = make(type, config, settings, err);
+    int news = type == RD_KAFKA_PRODUCER ? RD_KAFKA_EVENT_DR : RD_KAFKA_EVENT_REBALANCE;
+    rd_kafka_t *rk = kafka_make(type, config, settings, RD_KAFKA_EVENT_ERROR | news, err);
 
     if (!rk)
         return NULL;
@@ -261,22 +265,28 @@ static void *destroy_handle(void *rk)
 
 /* librdkafka sits out a commit that gets no answer, and may never return once a topic has been deleted under
  * it. Such a handle is left to a thread of its own, which does not keep the process from exiting. */
+void kafka_destroy(rd_kafka_t *rk)
+{
+    struct timespec deadline;
+    pthread_t thread;
+
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += DESTROY_SECONDS;
+    if (pthread_create(&thread, NULL, destroy_handle, rk) != 0)
+        destroy_handle(rk);
+    else if (pthread_timedjoin_np(thread, NULL, &deadline) != 0)
+        pthread_detach(thread);
+}
+
 static void destroy(void *argument)
 {
     struct kafka *kafka = argument;
-    struct timespec deadline;
-    pthread_t thread;
 
     if (rd_kafka_type(kafka->rk) == RD_KAFKA_PRODUCER)
         rd_kafka_purge(kafka->rk, RD_KAFKA_PURGE_F_QUEUE | RD_KAFKA_PURGE_F_INFLIGHT);
     rd_kafka_queue_cb_event_enable(kafka->inbox, NULL, NULL);
     rd_kafka_queue_destroy(kafka->inbox);
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec += DESTROY_SECONDS;
-    if (pthread_create(&thread, NULL, destroy_handle, kafka->rk) != 0)
-        destroy_handle(kafka->rk);
-    else if (pthread_timedjoin_np(thread, NULL, &deadline) != 0)
-        pthread_detach(thread);
+    kafka_destroy(kafka->rk);
 }
 
 static void on_destroyed(void *argument)

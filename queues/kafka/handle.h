@@ -48,6 +48,14 @@ struct kafka *kafka_open(struct loop *loop, rd_kafka_type_t type, const struct q
                          const struct kafka_setting *settings, const struct kafka_events *events,
                          void *context, struct error *err);
 
+/* The bare handle, with those RD_KAFKA_EVENT_* turned on. Destroying it blocks for two seconds at most. */
+rd_kafka_t *kafka_make(rd_kafka_type_t type, const struct queue_config *config,
+                       const struct kafka_setting *settings, int events, struct error *err);
+void kafka_destroy(rd_kafka_t *rk);
+
+/* Whether it is a login or a certificate that failed. */
+bool kafka_is_refusal(rd_kafka_resp_err_t code);
+
 /* Has `polled` called when `queue` stops being empty. */
 void kafka_watch(struct kafka *kafka, rd_kafka_queue_t *queue);
 

@@ -14,8 +14,11 @@ EMBED(reclaim);
 EMBED(commit);
 EMBED(tidy);
 EMBED(leave);
+EMBED_AFTER("", dead);
 EMBED_AFTER("", swap);
 EMBED_AFTER("", send);
+
+const char *const redis_dead_script = dead_lua;
 
 const char *const redis_queue_scripts[SCRIPT_COUNT] = {
     [SCRIPT_PREPARE] = prepare_lua, [SCRIPT_RECLAIM] = reclaim_lua, [SCRIPT_COMMIT] = commit_lua,

@@ -12,6 +12,8 @@ enum script {
 
 extern const char *const redis_queue_scripts[SCRIPT_COUNT];
 
+extern const char *const redis_dead_script;
+
 enum store_script {
     STORE_SCRIPT_SWAP,
     STORE_SCRIPT_SEND,
