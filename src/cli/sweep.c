@@ -10,10 +10,19 @@ enum {
     OPTION_JSON = 256,
     OPTION_IMAGES,
     OPTION_DRY_RUN,
+    OPTION_OLDER_THAN,
+};
+
+enum {
+    /* A worker gives each of the few steps of a start a minute. */
+    DEFAULT_AGE_SECONDS = 600,
+    GREATEST_AGE_SECONDS = 365 * 86400,
 };
 
 struct tally {
-    bool json, dry_run;
+    bool json, dry_run, images;
+    double age_seconds;
+    struct strlist borrowed;    /* each `container_id` */
     struct strlist wanted;      /* images, by any rule: two hosts may be one engine */
     struct buf removed, errors; /* JSON arrays, not yet closed */
     size_t removed_count, error_count;
@@ -28,25 +37,24 @@ static void note_error(struct tally *tally, const struct error *err)
         cli_fail(err);
 }
 
-static void note_removal(struct tally *tally, const char *host, const char *image)
+static void note_removal(struct tally *tally, const char *host, const char *name)
 {
     tally->removed_count++;
     json_comma(&tally->removed);
     buf_append_byte(&tally->removed, '{');
-    json_put_text(&tally->removed, "image", image);
+    json_put_text(&tally->removed, tally->images ? "image" : "container", name);
     json_put_text(&tally->removed, "docker_host", host);
     buf_append_byte(&tally->removed, '}');
     if (!tally->json)
-        printf("%s %s\n", tally->dry_run ? "would remove" : "removed", image);
+        printf("%s %s\n", tally->dry_run ? "would remove" : "removed", name);
 }
 
-static void sweep_engine(struct tally *tally, const char *host)
+static void sweep_images(struct tally *tally, struct admin *admin, const char *host)
 {
     struct error err;
     AUTO_STRLIST struct strlist unused = {0};
-    AUTO_ADMIN struct admin *admin = admin_open(host, &err);
 
-    if (!admin || !admin_find_unused_images(admin, &tally->wanted, &unused, &err))
+    if (!admin_find_unused_images(admin, &tally->wanted, &unused, &err))
         note_error(tally, &err);
     for (size_t i = 0; i < unused.count; i++)
         if (tally->dry_run || admin_remove_image(admin, unused.items[i], &err))
@@ -55,13 +63,43 @@ static void sweep_engine(struct tally *tally, const char *host)
             note_error(tally, &err);
 }
 
-static void sweep_images(struct tally *tally, const struct policy *policy)
+static void sweep_containers(struct tally *tally, struct admin *admin, const char *host)
+{
+    struct error err;
+    AUTO_STRLIST struct strlist ids = {0};
+
+    if (!admin_find_abandoned(admin, tally->age_seconds, &tally->borrowed, &ids, &err))
+        note_error(tally, &err);
+    for (size_t i = 0; i < ids.count; i++) {
+        bool is_removed = tally->dry_run;
+
+        if (!tally->dry_run && !admin_remove_abandoned(admin, ids.items[i], &is_removed, &err))
+            note_error(tally, &err);
+        if (is_removed)
+            note_removal(tally, host, ids.items[i]);
+    }
+}
+
+static void sweep_engine(struct tally *tally, const char *host)
+{
+    struct error err;
+    AUTO_ADMIN struct admin *admin = admin_open(host, &err);
+
+    if (admin)
+        (tally->images ? sweep_images : sweep_containers)(tally, admin, host);
+    else
+        note_error(tally, &err);
+}
+
+static void sweep_engines(struct tally *tally, const struct policy *policy)
 {
     AUTO_STRLIST struct strlist hosts = {0}; /* the default one is empty */
 
     for (size_t i = 0; i < policy_rule_count(policy); i++) {
         const struct spec *spec = policy_rule(policy, i)->spec;
 
+        if (spec->container_id)
+            strlist_add(&tally->borrowed, spec->container_id);
         if (spec->executor != EXECUTOR_DOCKER || spec->container_id)
             continue;
         strlist_add(&tally->wanted, spec->image);
@@ -78,13 +116,14 @@ static int sweep(struct tally *tally, const struct policy *policy)
 {
     buf_append_byte(&tally->removed, '[');
     buf_append_byte(&tally->errors, '[');
-    sweep_images(tally, policy);
+    sweep_engines(tally, policy);
     if (tally->json)
-        printf("{\"dry_run\":%s,\"images\":%s],\"errors\":%s]}\n", tally->dry_run ? "true" : "false",
-               buf_text(&tally->removed), buf_text(&tally->errors));
+        printf("{\"dry_run\":%s,\"%s\":%s],\"errors\":%s]}\n", tally->dry_run ? "true" : "false",
+               tally->images ? "images" : "containers", buf_text(&tally->removed), buf_text(&tally->errors));
     else if (tally->removed_count + tally->error_count == 0)
         puts("Nothing to remove.");
     strlist_free(&tally->wanted);
+    strlist_free(&tally->borrowed);
     buf_free(&tally->removed);
     buf_free(&tally->errors);
     return tally->error_count > 0 ? CLI_FAILED : CLI_OK;
@@ -96,22 +135,22 @@ static int run(int argc, char **argv)
         {"json", no_argument, NULL, OPTION_JSON},
         {"images", no_argument, NULL, OPTION_IMAGES},
         {"dry-run", no_argument, NULL, OPTION_DRY_RUN},
+        {"older-than", required_argument, NULL, OPTION_OLDER_THAN},
         CLI_COMMON_OPTIONS,
     };
     const char *config_path = NULL;
-    struct tally tally = {0};
-    bool images = false;
+    struct tally tally = {.age_seconds = DEFAULT_AGE_SECONDS};
     struct error err;
 
     for (int option; (option = cli_next_option(&sweep_command, argc, argv, options, &config_path)) != -1;) {
         tally.json |= option == OPTION_JSON;
         tally.dry_run |= option == OPTION_DRY_RUN;
-        images |= option == OPTION_IMAGES;
+        tally.images |= option == OPTION_IMAGES;
+        if (option == OPTION_OLDER_THAN)
+            tally.age_seconds = cli_number(&sweep_command, "--older-than", optarg, 0, GREATEST_AGE_SECONDS);
     }
     if (optind < argc)
         return cli_misuse(&sweep_command, "takes no arguments");
-    if (!images)
-        return cli_misuse(&sweep_command, "needs --images; stray containers are removed by any worker");
 
     AUTO_CONFIG struct config *config = config_load(config_path, &err);
 
@@ -123,11 +162,13 @@ static int run(int argc, char **argv)
 
 const struct command sweep_command = {
     .name = "sweep",
-    .summary = "remove built images that nothing uses",
-    .usage = "Usage: toolq sweep --images [OPTION]...\n"
-             "Removes the images that toolq built and that neither a rule of this configuration nor\n"
-             "a container uses, from each engine that the configuration names.\n\n"
-             "      --images          sweep images\n"
+    .summary = "remove what dead workers left, or built images that nothing uses",
+    .usage = "Usage: toolq sweep [OPTION]...\n"
+             "Removes toolq's containers that are old and not running, with their anonymous volumes,\n"
+             "from each engine that the configuration names.\n\n"
+             "      --older-than S    the age in seconds (default: 600); lower it only if no worker runs\n"
+             "      --images          instead, remove the images that toolq built and that neither\n"
+             "                        a rule of this configuration nor a container uses\n"
              "      --dry-run         say what would go, and remove nothing\n"
              "      --json            print the report as JSON\n" CLI_COMMON_USAGE,
     .run = run,

@@ -1,7 +1,14 @@
 #include "runtime/docker/admin.h"
 
+#include "base/clock.h"
 #include "base/json.h"
 #include "runtime/docker/docker.h"
+#include "runtime/docker/sweep.h"
+
+enum {
+    STATUS_MISSING = 404,
+    STATUS_CONFLICT = 409,
+};
 
 struct admin {
     struct loop *loop;
@@ -12,6 +19,7 @@ struct admin {
     bool is_done;
     struct error outcome;
     struct buf *answer;
+    int status; /* of the last response, or 0 */
     struct image_wait wait;
 };
 
@@ -46,6 +54,7 @@ static bool reach_engine(struct admin *admin, const char *host, struct error *er
     if (!runtime)
         return false;
     admin->docker = CONTAINER_OF(runtime, struct docker, runtime);
+    sweep_disable(admin->docker->sweep);
     runtime->changed = wake;
     runtime->context = admin;
     while (runtime->state == RUNTIME_CONNECTING)
@@ -106,6 +115,7 @@ static void on_answer(void *context, const struct http_response *response, const
     struct error cause;
     bool ok = engine_succeeded(response, err, ERROR_SYSTEM, &cause);
 
+    admin->status = response ? response->status : 0;
     if (ok)
         buf_append(admin->answer, engine_json(response));
     complete(admin, ok ? NULL : &cause);
@@ -120,12 +130,23 @@ static bool ask(struct admin *admin, const char *method, const char *path, struc
         engine_send(&admin->docker->engine, request, (struct http_events){.done = on_answer}, admin);
 
     admin->answer = answer;
+    admin->status = 0;
 
     bool ok = await(admin, err);
 
     if (!admin->is_done)
         http_cancel(exchange);
     return ok;
+}
+
+bool admin_get(struct admin *admin, const char *path, struct buf *answer, struct error *err)
+{
+    return ask(admin, "GET", path, answer, err) || admin->status == STATUS_MISSING;
+}
+
+const char *admin_url(const struct admin *admin)
+{
+    return admin->docker->engine.host.url;
 }
 
 static bool has_string(struct slice array, const char *text)
@@ -203,4 +224,61 @@ bool admin_remove_image(struct admin *admin, const char *image, struct error *er
     AUTO_BUF struct buf answer = {0};
 
     return ask(admin, "DELETE", path, &answer, err) || error_wrap(err, "cannot remove the image %s", image);
+}
+
+static bool read_engine_clock(struct admin *admin, int64_t *wall_us, struct error *err)
+{
+    AUTO_BUF struct buf info = {0};
+
+    if (!ask(admin, "GET", "/info", &info, err))
+        return false;
+
+    AUTO_FREE char *time = json_to_text(json_get(buf_slice(&info), "SystemTime"));
+
+    return (time && clock_parse(time, wall_us)) ||
+           error_set(err, ERROR_SYSTEM, "the engine does not tell its time, so no container's age is known");
+}
+
+/* `names` are as for `container_id`. */
+static bool is_among(struct slice container, const char *id, const struct strlist *names)
+{
+    for (size_t i = 0; i < names->count; i++) {
+        const char *name = names->items[i];
+        AUTO_FREE char *rooted = mem_format("/%s", name + (*name == '/'));
+
+        if (slice_starts_with(slice_of(id), slice_of(name)) ||
+            has_string(json_get(container, "Names"), rooted))
+            return true;
+    }
+    return false;
+}
+
+bool admin_find_abandoned(struct admin *admin, double age_seconds, const struct strlist *spared,
+                          struct strlist *ids, struct error *err)
+{
+    AUTO_FREE char *path = sweep_list_path();
+    AUTO_BUF struct buf containers = {0};
+    int64_t now_us = 0;
+
+    if (!read_engine_clock(admin, &now_us, err) || !ask(admin, "GET", path, &containers, err))
+        return false;
+    for (struct json_entry entry = json_entries(buf_slice(&containers)); json_next(&entry);) {
+        AUTO_FREE char *id = json_to_text(json_get(entry.value, "Id"));
+        double created = (double)json_count(json_get(entry.value, "Created"));
+
+        if (id && (double)now_us / US_PER_SECOND - created >= age_seconds &&
+            !is_among(entry.value, id, spared))
+            strlist_add(ids, id);
+    }
+    return true;
+}
+
+bool admin_remove_abandoned(struct admin *admin, const char *id, bool *is_removed, struct error *err)
+{
+    AUTO_FREE char *path = sweep_removal_path(id);
+    AUTO_BUF struct buf answer = {0};
+
+    *is_removed = ask(admin, "DELETE", path, &answer, err);
+    return *is_removed || admin->status == STATUS_MISSING || admin->status == STATUS_CONFLICT ||
+           error_wrap(err, "cannot remove the container %.12s", id);
 }

@@ -22,7 +22,22 @@ struct sweep {
     struct strlist seen_twice; /* in the last two */
     struct strlist abandoned;  /* in three: being removed, one at a time */
     size_t removed;
+    bool is_disabled;
 };
+
+char *sweep_list_path(void)
+{
+    AUTO_FREE char *filters = http_escape(FILTERS);
+
+    return mem_format("/containers/json?all=1&limit=1000&filters=%s", filters);
+}
+
+char *sweep_removal_path(const char *id)
+{
+    AUTO_FREE char *escaped = http_escape(id);
+
+    return mem_format("/containers/%s?v=1", escaped);
+}
 
 static void remove_next(struct sweep *sweep);
 
@@ -41,7 +56,6 @@ static void on_removed(void *context, const struct http_response *response, cons
     remove_next(sweep);
 }
 
-/* Not by force: one that has been started after all is spared. */
 static void remove_next(struct sweep *sweep)
 {
     if (sweep->removed == sweep->abandoned.count) {
@@ -49,8 +63,7 @@ static void remove_next(struct sweep *sweep)
         return;
     }
 
-    AUTO_FREE char *id = http_escape(sweep->abandoned.items[sweep->removed]);
-    AUTO_FREE char *path = mem_format("/containers/%s?v=1", id);
+    AUTO_FREE char *path = sweep_removal_path(sweep->abandoned.items[sweep->removed]);
     struct http_request request = {.method = "DELETE", .path = path, .timeout_ms = ENGINE_SLOW_MS};
 
     sweep->request = engine_send(sweep->engine, request, (struct http_events){.done = on_removed}, sweep);
@@ -102,8 +115,7 @@ static void on_listed(void *context, const struct http_response *response, const
 static void list(void *context)
 {
     struct sweep *sweep = context;
-    AUTO_FREE char *filters = http_escape(FILTERS);
-    AUTO_FREE char *path = mem_format("/containers/json?all=1&limit=1000&filters=%s", filters);
+    AUTO_FREE char *path = sweep_list_path();
     struct http_request request = {.method = "GET", .path = path, .timeout_ms = ENGINE_QUICK_MS};
 
     sweep->request = engine_send(sweep->engine, request, (struct http_events){.done = on_listed}, sweep);
@@ -129,8 +141,14 @@ struct sweep *sweep_new(struct engine *engine, sweep_filter *is_ours, void *cont
 void sweep_follow_engine(struct sweep *sweep)
 {
     stop(sweep);
-    if (engine_is_up(sweep->engine))
+    if (engine_is_up(sweep->engine) && !sweep->is_disabled)
         list(sweep);
+}
+
+void sweep_disable(struct sweep *sweep)
+{
+    sweep->is_disabled = true;
+    stop(sweep);
 }
 
 void sweep_free(struct sweep *sweep)
