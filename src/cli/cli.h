@@ -23,7 +23,8 @@ struct command {
 };
 
 extern const struct command aliases_command, bench_command, cancel_command, check_command, dead_command,
-    explain_command, run_command, serve_command, image_command, sweep_command, submit_command, mcp_command;
+    doctor_command, explain_command, run_command, serve_command, image_command, sweep_command, submit_command,
+    mcp_command;
 
 /* Every command takes these. Put CLI_COMMON_OPTIONS last in its table of options. */
 #define CLI_COMMON_OPTIONS                                                                                   \

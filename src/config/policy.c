@@ -235,6 +235,22 @@ struct policy *policy_read(const struct node *node, int64_t max_containers, stru
     return policy;
 }
 
+struct policy *policy_of_spec(struct spec *spec)
+{
+    struct policy *policy = policy_ref(mem_alloc(sizeof(*policy)));
+
+    policy->entries = policy->catch_all = mem_alloc(sizeof(*policy->entries));
+    policy->entry_count = 1;
+    policy->catch_all->rule = (struct rule){
+        .key = mem_strdup(CATCH_ALL_KEY),
+        .spec = spec_ref(spec),
+        .session_spec = spec_ref(spec),
+        .max_attempts = 1,
+        .session_attempts = 1,
+    };
+    return policy;
+}
+
 void rule_describe(const struct rule *rule, struct buf *out)
 {
     static const char *const guard_names[] = {

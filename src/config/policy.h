@@ -71,5 +71,8 @@ void rule_describe(const struct rule *rule, struct buf *out);
 size_t policy_rule_count(const struct policy *policy);
 const struct rule *policy_rule(const struct policy *policy, size_t index);
 
+/* A policy whose one rule, `*`, gives each call one attempt in that sandbox. */
+struct policy *policy_of_spec(struct spec *spec);
+
 struct policy *policy_ref(struct policy *policy);
 void policy_unref(struct policy *policy);
