@@ -118,6 +118,8 @@ static void add(struct live *live, struct output_event piece)
     struct track *track = &live->tracks[piece.stream];
     int64_t end = piece.offset + (int64_t)piece.data.size;
 
+    if (end > OUTPUT_MAX_OFFSET)
+        return;
     if (piece.attempt != live->attempt || piece.case_index != live->case_index) {
         end_run(live);
         live->attempt = piece.attempt;
