@@ -132,18 +132,22 @@ static bool is_rewritten(struct slice key)
            json_string_is(key, names[OUTPUT_STDERR].exact) || json_string_is(key, "truncated");
 }
 
-/* Copies a payload with each stream cut. */
+/* Copies a payload with each stream cut. One from another pool may have any shape. */
 static void put_cut(struct buf *out, struct slice run, struct cutting *cutting)
 {
     bool truncated = json_is_true(json_get(run, "truncated"));
 
+    if (json_type(run) != JSON_OBJECT) {
+        buf_append(out, run);
+        return;
+    }
     buf_append_byte(out, '{');
     for (struct json_entry member = json_entries(run); json_next(&member);) {
         if (json_string_is(member.key, names[OUTPUT_STDOUT].text)) {
             truncated |= put_cut_stream(out, run, OUTPUT_STDOUT, cutting);
         } else if (json_string_is(member.key, names[OUTPUT_STDERR].text)) {
             truncated |= put_cut_stream(out, run, OUTPUT_STDERR, cutting);
-        } else if (json_string_is(member.key, "cases")) {
+        } else if (json_string_is(member.key, "cases") && json_type(member.value) == JSON_ARRAY) {
             json_put_raw(out, "cases", SLICE("["));
             for (struct json_entry item = json_entries(member.value); json_next(&item);) {
                 json_comma(out);
