@@ -137,7 +137,8 @@ static void describe_exception(const struct call *call, struct slice traceback, 
     process_describe(call, max_bytes - MIN(max_bytes, traceback.size), answer);
     buf_append_text(&whole, "{\"success\":false");
     json_put_raw(&whole, "error", traceback);
-    json_put_raw(&whole, "result", buf_slice(&answer->payload));
+    if (answer->payload.size > 0)
+        json_put_raw(&whole, "result", buf_slice(&answer->payload));
     buf_append_byte(&whole, '}');
     buf_free(&answer->payload);
     answer->payload = whole;
