@@ -73,6 +73,11 @@ need_build_tools() {
         uthash-dev check
 }
 
+need_fuzz_tools() {
+    need_build_tools
+    need_packages clang libclang-rt-dev
+}
+
 need_redis() {
     need_command redis-server redis-server
     need_command redis-cli redis-tools
