@@ -141,6 +141,7 @@ struct queue_health {
 struct queue {
     const struct queue_ops *ops;
     const char *name;
+    const struct queue_config *config; /* NULL if it has no broker */
     const char *replies; /* what a `reply_to` must begin with; NULL if there is only one way back */
     int64_t weight;
     bool shares;                /* other workers can have a job that this one hands back */

@@ -67,6 +67,7 @@ struct store {
     const struct store_ops *ops;
     const char *address; /* of this worker, and of no other before or after it */
     bool is_shared;
+    bool is_connected;   /* one that is shared took this worker's last sign of life */
     bool is_catching_up; /* until it has read the old broadcasts, or failed to */
 
     /* Set by the owner before the loop next turns. */

@@ -102,21 +102,40 @@ need_image_tools() {
     need_packages mmdebstrap busybox-static git
 }
 
-# Installing the package would start a service that listens on all addresses, so it is only unpacked.
-unpack_registry() {
-    [ ! -x "$cache/docker-registry" ] || return 0
-    say "Unpacking docker-registry in $cache"
-    local dir=$cache/docker-registry.unpacking
+# download_package PACKAGE...: fetches the first that this release has.
+download_package() {
+    local package
+    for package; do
+        apt-get download "$package" >/dev/null 2>&1 && return
+    done
+    return 1
+}
+
+# unpack_program NAME PACKAGE...: for a package that, if installed, would start a service on all addresses.
+unpack_program() {
+    local name=$1 dir=$cache/$1.unpacking
+    shift
+    [ ! -x "$cache/$name" ] || return 0
+    say "Unpacking $name in $cache"
     rm -rf "$dir" && mkdir "$dir" && cd "$dir" || return
-    if ! apt-get download docker-registry >/dev/null 2>&1; then
+    if ! download_package "$@"; then
         quietly "${as_root[@]}" apt-get update || true
-        quietly apt-get download docker-registry || return
+        download_package "$@" || return
     fi
-    dpkg -x docker-registry_*.deb . && mv usr/bin/docker-registry "$cache/" && rm -rf "$dir"
+    dpkg -x ./*.deb . && mv "usr/bin/$name" "$cache/" && rm -rf "$dir"
+}
+
+# need_program NAME PACKAGE...: leaves $cache/NAME.
+need_program() {
+    locked "$1" unpack_program "$@" || die "could not fetch $1; put the program in $cache"
 }
 
 need_registry() {
-    locked registry unpack_registry || die "could not fetch docker-registry; put the program in $cache"
+    need_program docker-registry docker-registry
+}
+
+need_promtool() {
+    need_program promtool promtool prometheus # a package of its own since Debian 13
 }
 
 # install_conda DIR PACKAGE...

@@ -287,7 +287,7 @@ static void probe(struct http_client *http)
 {
     const char *run_path = http->config->run_path;
     AUTO_FREE char *path =
-        mem_format("%.*s/health/ready", (int)(strlen(run_path) - strlen("/run")), run_path);
+        mem_format("%.*s/health/ready?ignore=broker", (int)(strlen(run_path) - strlen("/run")), run_path);
     const struct http_request request = {
         .endpoint = &http->config->http, .method = "GET", .path = path, .timeout_ms = PROBE_MS};
 

@@ -136,6 +136,8 @@ static void write_log(UNUSED const rd_kafka_t *rk, int level, const char *facili
         log_info("librdkafka: %s: %s", facility, text);
     else if (level == SYSLOG_WARNING && strcmp(facility, "CONFWARN") != 0)
         log_warning("librdkafka: %s", text);
+    else
+        log_debug("librdkafka: %s: %s", facility, text);
 }
 
 void kafka_watch(struct kafka *kafka, rd_kafka_queue_t *queue)

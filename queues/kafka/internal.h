@@ -1,6 +1,6 @@
 /* What the Kafka queue's files share: queue.c starts and stops it, group.c follows the group's rebalances,
- * take.c brings jobs in, hold.c keeps them, outbox.c publishes their replies, and offsets.c commits the
- * ledgers. */
+ * take.c brings jobs in, hold.c keeps them, outbox.c publishes their replies, offsets.c commits the
+ * ledgers, and health.c measures the backlog. */
 #pragma once
 
 #include "queues/kafka/handle.h"
@@ -126,6 +126,10 @@ struct kafka_queue {
     bool commit_due;
     bool commit_failed; /* the last one did */
     struct timer *commit_delay;
+
+    /* health.c */
+    struct timer *survey;
+    int silences; /* surveys in a row that no broker answered */
 };
 
 static inline struct kafka_queue *kafka_queue_of(struct queue *queue)
@@ -177,6 +181,9 @@ void group_rebalance(struct kafka_queue *queue, rd_kafka_event_t *event);
 void group_lose(struct kafka_queue *queue);
 void group_advance(struct kafka_queue *queue);
 void group_forget_partitions(struct kafka_queue *queue);
+
+/* health.c */
+void health_survey(void *context);
 
 /* take.c */
 void kafka_take(struct kafka_queue *queue);

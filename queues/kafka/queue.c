@@ -66,6 +66,8 @@ static void on_topics_made(void *argument)
     } else {
         queue->phase = PHASE_SERVING;
         queue->producer->was_reached = queue->consumer->was_reached = true;
+        queue->queue.health.is_connected = true;
+        timer_start(queue->survey, 0);
         queue->queue.events->ready(queue->queue.context);
         kafka_queue_changed(queue);
     }
@@ -92,6 +94,7 @@ static void on_handle_closed(void *context)
     timer_free(queue->linger);
     timer_free(queue->retry);
     timer_free(queue->commit_delay);
+    timer_free(queue->survey);
     strlist_free(&queue->temporary_topics);
     if (queue->queue.events)
         queue->queue.events->closed(queue->queue.context);
@@ -289,6 +292,7 @@ struct queue *kafka_queue_open(struct net *net, const struct queue_config *confi
     queue->queue = (struct queue){
         .ops = &ops,
         .name = config->name,
+        .config = config,
         .replies = config->replies,
         .weight = config->weight,
         .health = QUEUE_HEALTH_UNKNOWN,
@@ -309,6 +313,7 @@ struct queue *kafka_queue_open(struct net *net, const struct queue_config *confi
     queue->linger = timer_new(queue->loop, outbox_hurry, queue);
     queue->retry = timer_new(queue->loop, outbox_retry, queue);
     queue->commit_delay = timer_new(queue->loop, offsets_hurry, queue);
+    queue->survey = timer_new(queue->loop, health_survey, queue);
     queue->deadline = timer_new(queue->loop, on_deadline, queue);
     timer_start(queue->deadline, 0);
     return &queue->queue;

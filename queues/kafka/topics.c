@@ -38,20 +38,37 @@ void topic_introduce(rd_kafka_t *rk, const char *name)
         rd_kafka_topic_destroy(topic);
 }
 
-static rd_kafka_resp_err_t look_up(rd_kafka_t *rk, const char *name)
+static rd_kafka_resp_err_t describe(rd_kafka_t *rk, const char *name, int *partitions)
 {
     rd_kafka_topic_t *topic = rd_kafka_topic_new(rk, name, NULL);
     const struct rd_kafka_metadata *metadata;
     rd_kafka_resp_err_t code =
         topic ? rd_kafka_metadata(rk, 0, topic, &metadata, LOOKUP_MS) : RD_KAFKA_RESP_ERR_TOPIC_EXCEPTION;
 
+    *partitions = code ? -1 : 0;
     if (!code) {
         code = metadata->topic_cnt == 1 ? metadata->topics[0].err : RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART;
+        *partitions = code ? 0 : metadata->topics[0].partition_cnt;
         rd_kafka_metadata_destroy(metadata);
     }
     if (topic)
         rd_kafka_topic_destroy(topic);
     return code;
+}
+
+static rd_kafka_resp_err_t look_up(rd_kafka_t *rk, const char *name)
+{
+    int partitions;
+
+    return describe(rk, name, &partitions);
+}
+
+int topic_count_partitions(rd_kafka_t *rk, const char *name)
+{
+    int partitions;
+
+    describe(rk, name, &partitions);
+    return partitions;
 }
 
 /* librdkafka's own codes are below the broker's, and are all about reaching it. */

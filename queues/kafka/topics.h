@@ -17,6 +17,9 @@ void topic_introduce(rd_kafka_t *rk, const char *name);
 /* Fails with ERROR_UNAVAILABLE if it is worth trying again, and otherwise with ERROR_SYSTEM. */
 bool topic_find(rd_kafka_t *rk, const char *name, struct error *err);
 
+/* 0 if the topic is missing or cannot be used, and negative if no broker answered. */
+int topic_count_partitions(rd_kafka_t *rk, const char *name);
+
 /* Makes the topic unless it is there, and waits until it can be used. Fails likewise. */
 bool topic_ensure(rd_kafka_t *rk, const char *name, int partitions, struct error *err);
 

@@ -183,8 +183,8 @@ static void apply(struct redis_queue *queue, const struct change *change, char o
         make_due(hold);
     } else if (outcome == OUTCOME_LOST) {
         if (has_reply(hold->verb) && !hold->reply.silent)
-            log_warning("job %.*s: its lease was lost, so its result is dropped",
-                        SLICE_BRIEF(hold->reply.job_id));
+            log_job(LOG_LEVEL_WARNING, hold->reply.job_id, SLICE(""),
+                    "its lease was lost, so its result is dropped");
         redis_queue_release(queue, hold);
     } else if (change->verb != VERB_HOLD) {
         if (hold->reply.repeated)

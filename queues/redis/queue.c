@@ -65,15 +65,6 @@ static void tidy(void *context)
     redis_add_number(queue->writer, oldest_reply_ms(queue));
 }
 
-/* A Redis that refuses writes can still be connected to, so after an outage only `recovered` is proof. */
-static void review_health(struct redis_queue *queue)
-{
-    if (queue->phase == PHASE_SERVING && queue->outage == OUTAGE_NONE)
-        queue->queue.health.is_connected = true;
-    else
-        queue->queue.health = QUEUE_HEALTH_UNKNOWN;
-}
-
 static void on_prepared(void *context, redisReply *reply)
 {
     struct redis_queue *queue = context;
@@ -86,7 +77,7 @@ static void on_prepared(void *context, redisReply *reply)
         return;
     }
     queue->phase = PHASE_SERVING;
-    review_health(queue);
+    queue->queue.health.is_connected = true;
     timer_start(queue->tidy, 0);
     take_resume(queue);
     queue->queue.events->ready(queue->queue.context);
@@ -123,11 +114,11 @@ static void report_outage(struct redis_queue *queue, const struct redis *redis, 
     enum outage outage = outage_of(redis, cause);
     struct error err = *cause;
 
+    queue->queue.health = QUEUE_HEALTH_UNKNOWN;
     redis_queue_check_closing(queue);
     if (outage <= queue->outage)
         return;
     queue->outage = outage;
-    review_health(queue);
     if (queue->phase == PHASE_STARTING && outage == OUTAGE_REFUSING) {
         queue->phase = PHASE_FAILED;
         error_wrap(&err, "%s", queue->config->name);
@@ -160,7 +151,7 @@ static void on_recovered(void *context)
     if (queue->phase != PHASE_SERVING || redis_is_troubled(queue->reader) || redis_is_troubled(queue->writer))
         return;
     queue->outage = OUTAGE_NONE;
-    review_health(queue);
+    queue->queue.health.is_connected = true;
     log_info("%s: Redis is back", queue->config->name);
 }
 
@@ -287,6 +278,7 @@ struct queue *redis_queue_open(struct net *net, const struct queue_config *confi
     queue->queue = (struct queue){
         .ops = &ops,
         .name = config->name,
+        .config = config,
         .replies = config->replies,
         .weight = config->weight,
         .shares = true,

@@ -208,7 +208,8 @@ static void on_beat(void *context, redisReply *earlier)
     struct redis_store *self = context;
     struct error err;
 
-    if (!redis_check(earlier, &err)) {
+    self->store.is_connected = redis_check(earlier, &err);
+    if (!self->store.is_connected) {
         warn_once(self, &err);
         return;
     }
@@ -255,6 +256,7 @@ static void on_writer_down(void *context, const struct error *cause)
     self->sent = NULL;
     self->cause = *cause;
     self->was_away = true;
+    self->store.is_connected = false;
     warn_once(self, cause);
     if (!self->address)
         give_up_before(self, INT64_MAX);

@@ -43,8 +43,9 @@ static void summarise(struct buf *out, const struct config *config)
                    queue->dead, queue->group);
     }
     if (config->http)
-        buf_printf(out, "http     %s, %s\n", config->http->server.listen,
-                   config->http->server.token ? "with a token" : "no token");
+        buf_printf(out, "http     %s, %s%s\n", config->http->server.listen,
+                   config->http->server.token ? "with a token" : "no token",
+                   config->http->run ? "" : ", takes no calls");
     for (size_t i = 0; i < policy_rule_count(config->policy); i++)
         summarise_rule(out, policy_rule(config->policy, i));
     if (unaliased) {

@@ -1,5 +1,6 @@
 #include "cli/cli.h"
 
+#include "base/log.h"
 #include "base/utf8.h"
 
 #include <ctype.h>
@@ -70,7 +71,7 @@ void cli_say(const char *format, ...)
 }
 
 /* The lines of a build's log are indented. Any other line break is shown as an escape. */
-int cli_fail(const struct error *err)
+static void print_failure(const struct error *err)
 {
     AUTO_BUF struct buf message = {0};
     const char *line = err->message;
@@ -81,6 +82,14 @@ int cli_fail(const struct error *err)
     }
     utf8_append_printable(&message, slice_of(line));
     fprintf(stderr, "toolq: %s\n", buf_text(&message));
+}
+
+int cli_fail(const struct error *err)
+{
+    if (log_get_format() == LOG_FORMAT_JSON)
+        log_error("%s", err->message);
+    else
+        print_failure(err);
     return err->kind == ERROR_INVALID ? CLI_MISUSE : CLI_FAILED;
 }
 

@@ -1,7 +1,9 @@
+#include "base/json.h"
 #include "base/log.h"
 #include "cli/app.h"
 #include "cli/cli.h"
 #include "queues/http/open.h"
+#include "worker/metrics.h"
 #include "worker/worker.h"
 
 struct service {
@@ -48,8 +50,10 @@ static void reload(struct service *service)
 {
     struct error err;
     AUTO_CONFIG struct config *config = config_load(service->config_path, &err);
+    bool reloaded = config && worker_reload(service->worker, config->policy, &err);
 
-    if (!config || !worker_reload(service->worker, config->policy, &err)) {
+    stats_count_reload(service->worker, reloaded);
+    if (!reloaded) {
         log_error("the policy is not reloaded, and the old one stays in force: %s", err.message);
         return;
     }
@@ -80,14 +84,43 @@ static void tell_live(UNUSED void *context, struct http_incoming *request, UNUSE
     http_reply(request, HTTP_OK, HTTP_JSON, SLICE("{\"live\":true}"));
 }
 
+static void name_if_down(struct buf *list, const char *name, bool is_down)
+{
+    if (!is_down)
+        return;
+    json_comma(list);
+    json_quote(list, slice_of(name));
+}
+
+/* Anyone may ask, so the answer names no server. */
 static void tell_ready(void *context, struct http_incoming *request, UNUSED struct buf *body)
 {
-    const struct service *service = context;
+    const struct worker *worker = ((const struct service *)context)->worker;
+    struct worker_health health =
+        worker ? worker_health(worker) : (struct worker_health){.state = "draining"};
+    bool ignores_broker = slice_equal(http_parameter(request, "ignore"), SLICE("broker"));
+    bool ready = health.takes_calls && (ignores_broker || worker_is_ready(worker));
+    AUTO_BUF struct buf answer = {0};
 
-    if (service->worker && worker_is_ready(service->worker))
-        http_reply(request, HTTP_OK, HTTP_JSON, SLICE("{\"ready\":true}"));
-    else
-        http_reply(request, HTTP_UNAVAILABLE, HTTP_JSON, SLICE("{\"ready\":false}"));
+    buf_printf(&answer, "{\"ready\":%s,\"state\":\"%s\",\"down\":[", ready ? "true" : "false", health.state);
+    name_if_down(&answer, "broker", health.brokers_down > 0);
+    name_if_down(&answer, "engine", health.engines_down > 0 || health.is_stranded);
+    name_if_down(&answer, "store", health.store_is_down);
+    buf_append_text(&answer, "]}");
+    http_reply(request, ready ? HTTP_OK : HTTP_UNAVAILABLE, HTTP_JSON, buf_slice(&answer));
+}
+
+static void tell_metrics(void *context, struct http_incoming *request, UNUSED struct buf *body)
+{
+    const struct service *service = context;
+    AUTO_BUF struct buf text = {0};
+
+    if (!service->worker) {
+        http_refuse_as_draining(request);
+        return;
+    }
+    metrics_write(&text, service->worker, service->server);
+    http_reply(request, HTTP_OK, EXPOSITION_CONTENT_TYPE, buf_slice(&text));
 }
 
 static bool start_listening(struct service *service, struct error *err)
@@ -101,7 +134,10 @@ static bool start_listening(struct service *service, struct error *err)
                       (struct http_route){"GET", "/health/live", tell_live, service, .open = true});
     http_server_route(service->server,
                       (struct http_route){"GET", "/health/ready", tell_ready, service, .open = true});
-    worker_add_queue(service->worker, http_queue_open(service->app.loop, service->server, http));
+    http_server_route(service->server,
+                      (struct http_route){"GET", "/metrics", tell_metrics, service, .lasting = true});
+    if (http->run)
+        worker_add_queue(service->worker, http_queue_open(service->app.loop, service->server, http));
     log_info("listening on http://%s", http_server_address(service->server));
     return true;
 }
@@ -153,6 +189,8 @@ static int run(int argc, char **argv)
 
     if (!config)
         return cli_fail(&err);
+    log_set_format(config->log.format);
+    log_set_level(config->log.level);
     return serve(config, config_path);
 }
 

@@ -14,6 +14,7 @@ static const struct setting config_table[] = {
     {.name = "http"},
     {.name = "policy"},
     {.name = "webhooks"},
+    {.name = "log"},
     {FIELD(integer, concurrency), .fallback = "64", .lowest = 1, .highest = MAX_COUNT},
     {FIELD(integer, max_containers), .fallback = "64", .lowest = 1, .highest = MAX_COUNT},
     {FIELD(seconds, drain_seconds), .fallback = "30", .highest = MAX_SECONDS},
@@ -31,6 +32,7 @@ static bool read_config(struct config *config, const struct node *root, struct e
     if (stray_rules)
         return node_fail(stray_rules, err, "belongs inside `policy`");
     if (!settings_read(config_table, root, config, err) ||
+        !settings_read(log_config_table, node_member(root, "log"), &config->log, err) ||
         !queue_configs_read(config, node_member(root, "queues"), err) ||
         !store_config_read(config, node_member(root, "store_url"), err) ||
         !http_config_read(config, node_member(root, "http"), err))
@@ -140,6 +142,9 @@ void config_describe(const struct config *config, struct buf *out)
     json_put_text(out, "store_url", config->store.name);
     json_key(out, "http");
     http_config_describe(config->http, out);
+    json_put_raw(out, "log", SLICE("{"));
+    settings_write(log_config_table, &config->log, SECRETS_HIDDEN, out);
+    buf_append_byte(out, '}');
     webhook_config_describe(&config->webhooks, out);
     describe_rules(config->policy, "rules", false, out);
     describe_rules(config->policy, "executors", true, out);

@@ -1,6 +1,7 @@
 /* The configuration file, checked and with every default filled in. */
 #pragma once
 
+#include "base/log.h"
 #include "config/policy.h"
 #include "config/webhooks.h"
 #include "net/http_server.h"
@@ -43,6 +44,7 @@ void queue_config_release(struct queue_config *queue);
 
 struct http_config {
     struct http_server_settings server;
+    bool run;            /* it offers POST /run */
     int64_t max_waiting; /* calls that the worker has no room for yet */
     double wait_seconds;
 };
@@ -57,6 +59,11 @@ struct store_config {
     double life_seconds; /* how long a silent worker counts as alive */
 };
 
+struct log_config {
+    enum log_format format;
+    enum log_level level;
+};
+
 struct config {
     struct queue_config *queues;
     size_t queue_count;
@@ -65,6 +72,7 @@ struct config {
     char digest_beside_policy[DIGEST_TEXT_SIZE]; /* of all that the file says outside `policy` */
     struct policy *policy;
     struct webhook_config webhooks;
+    struct log_config log;
     int64_t concurrency;
     int64_t max_containers;
     double drain_seconds;

@@ -33,6 +33,7 @@ static const struct setting_type setting_token = {read_token, setting_write_secr
 static const struct setting http_table[] = {
     {SERVER_FIELD(text, listen), .fallback = "\"127.0.0.1:9000\""},
     {SERVER_FIELD(token, token)},
+    {FIELD(boolean, run), .fallback = "true"},
     {FIELD(integer, max_waiting), .fallback = "1000", .highest = MAX_COUNT},
     {FIELD(seconds, wait_seconds), .fallback = "30", .highest = MAX_SECONDS},
     {SERVER_FIELD(bytes, max_buffer_bytes), .fallback = "\"256m\"", .lowest = 64, .highest = 0x1p40},
@@ -54,9 +55,12 @@ bool http_config_read(struct config *config, const struct node *node, struct err
     if (!address_parse(&server->address, server->listen, -1))
         return node_fail(node_member(node, "listen"), err,
                          "must be an address and a port, like 127.0.0.1:9000, 0.0.0.0:9000 or [::1]:9000");
+    if (!config->http->run && config->queue_count == 0)
+        return node_fail(node_member(node, "run"), err, "leaves no way for calls to come: add `queues`");
     if (!server->token && !address_is_loopback(&server->address))
         return node_fail(node_member(node, "listen"), err,
-                         "would let other machines run calls: set `http.token`, or listen on 127.0.0.1");
+                         "would let other machines %s: set `http.token`, or listen on 127.0.0.1",
+                         config->http->run ? "run calls" : "watch this worker");
     server->max_body_bytes = config->max_envelope_bytes;
     server->max_connections = config->concurrency + config->http->max_waiting + SPARE_CONNECTIONS;
     return true;

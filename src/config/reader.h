@@ -45,6 +45,9 @@ bool http_config_read(struct config *config, const struct node *node, struct err
 void http_config_describe(const struct http_config *http, struct buf *out);
 void http_config_free(struct http_config *http);
 
+/* For a struct log_config, which needs no release. */
+extern const struct setting log_config_table[];
+
 /* `node` may be NULL. Call webhook_config_release() even if this fails. */
 bool webhook_config_read(struct webhook_config *webhooks, const struct node *node, struct error *err);
 bool webhook_config_check_rules(const struct config *config, struct error *err);

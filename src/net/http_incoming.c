@@ -57,6 +57,7 @@ void http_refuse(struct http_incoming *request, int status, const struct error *
 {
     AUTO_BUF struct buf text = {0};
 
+    http_connection_of(request)->server->turned_away += is_worth_retrying(status);
     result_write(&text,
                  &(struct result){.failure = reason, .facts.job_id = http_parameter(request, "job_id")});
     http_reply(request, status, HTTP_JSON, buf_slice(&text));
@@ -80,6 +81,7 @@ void http_incoming_interrupt(struct http_connection *connection, int status, con
     AUTO_BUF struct buf body = {0};
     AUTO_BUF struct buf message = {0};
 
+    connection->server->turned_away += is_worth_retrying(status);
     result_write(&body, &(struct result){.failure = reason});
     buf_printf(&message,
                "HTTP/1.1 %d %s\r\nConnection: close\r\n%sContent-Type: " HTTP_JSON
@@ -124,7 +126,9 @@ static int find_route(struct http_connection *connection, const char *method, co
     while (entry && strcmp(entry->route.path, path) != 0)
         entry = entry->next;
     if (!entry) {
-        error_set(err, ERROR_BAD_ENVELOPE, "there is nothing at this path: calls go to POST /run");
+        error_set(err, ERROR_BAD_ENVELOPE, "%s",
+                  strcmp(path, "/run") == 0 ? "this worker takes calls only from its queues: see `http.run`"
+                                            : "there is nothing at this path: calls go to POST /run");
         return HTTP_NOT_FOUND;
     }
     connection->request.route = &entry->route;
@@ -194,7 +198,7 @@ static void dispatch(struct http_connection *connection)
 {
     struct http_incoming *request = &connection->request;
 
-    if (connection->server->draining && !request->route->open)
+    if (connection->server->draining && !request->route->open && !request->route->lasting)
         http_refuse_as_draining(request);
     else
         request->route->handle(request->route->context, request, &request->body);

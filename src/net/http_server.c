@@ -172,6 +172,11 @@ const char *http_server_address(const struct http_server *server)
     return server->address;
 }
 
+int64_t http_server_count_turned_away(const struct http_server *server)
+{
+    return server->turned_away;
+}
+
 bool http_server_is_congested(const struct http_server *server)
 {
     return server->response_bytes > (uint64_t)server->settings->max_buffer_bytes;

@@ -31,7 +31,8 @@ struct http_route {
     void (*handle)(void *context, struct http_incoming *request, struct buf *body);
     void *context;
 
-    bool open; /* needs no token, and is served while draining */
+    bool open;    /* needs no token, and is served while draining */
+    bool lasting; /* is served while draining */
 };
 
 /* `settings` must outlive the server. */
@@ -46,7 +47,10 @@ const char *http_server_address(const struct http_server *server);
 /* Whether callers are so far behind in reading their responses that no more should be made. */
 bool http_server_is_congested(const struct http_server *server);
 
-/* From now on only `open` routes are called, and each response closes its connection. */
+/* The requests that it has refused with 429 or 503. */
+int64_t http_server_count_turned_away(const struct http_server *server);
+
+/* From now on only `open` and `lasting` routes are called, and each response closes its connection. */
 void http_server_drain(struct http_server *server);
 bool http_server_is_draining(const struct http_server *server);
 

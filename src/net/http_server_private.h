@@ -73,6 +73,7 @@ struct http_server {
     struct timer *run_again;
     struct timer *sweep;
 
+    int64_t turned_away;
     bool draining;
     loop_callback *closed; /* set once closing */
     void *context;

@@ -21,7 +21,7 @@ static struct result_facts facts_of(const struct job *job, const struct cost *co
         .container_id = ran ? job->call.container_id : NULL,
         .worker = job->worker->name,
         .attempt = job->attempts,
-        .queue_us = ran ? job->queue_us : clock_now_us() - job->enqueued_at_us,
+        .queue_us = job_queue_us(job),
         .cost = cost,
     };
 }
@@ -54,7 +54,8 @@ static void settle(struct job *job, struct result result, bool is_output)
     result.facts = facts_of(job, result.facts.cost);
 
     enum error_kind kind = result_write(&text, &result);
-    enum error_kind outcome = kind && result.is_relayed ? result_kind(buf_slice(&text)) : kind;
+    enum error_kind outcome =
+        (kind && result.is_relayed) || (int)kind >= OUTCOME_COUNT ? result_kind(buf_slice(&text)) : kind;
 
     if (text.size > limit && (result.payload.size > 0 || result.tool_result.size > 0)) {
         struct error err;
@@ -64,8 +65,10 @@ static void settle(struct job *job, struct result result, bool is_output)
         result_fit(&text, limit, is_output, &err);
         outcome = result_kind(buf_slice(&text));
     }
-    if (!result.is_pending)
+    if (!result.is_pending) {
         stats_count_result(job, outcome);
+        job_log_result(job, outcome);
+    }
     job_deliver(job, buf_slice(&text), is_output, kind == ERROR_WORKER_LOST);
 }
 

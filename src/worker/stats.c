@@ -32,11 +32,23 @@ void stats_count_result(const struct job *job, enum error_kind kind)
 {
     struct call_stats *stats = stats_for(job);
 
-    stats->outcomes[(int)kind < OUTCOME_COUNT ? kind : ERROR_SANDBOX]++;
+    stats->outcomes[kind]++;
     if (job->state != JOB_RUNNING)
         return;
     observe(&stats->queue_time, job->queue_us);
     observe(&stats->run_time, job_run_us(job));
+}
+
+const char *stats_outcome_name(enum error_kind kind)
+{
+    return kind ? error_kind_name(kind) : "success";
+}
+
+void stats_count_reload(struct worker *worker, bool succeeded)
+{
+    worker->stats.reloads += succeeded;
+    worker->stats.failed_reloads += !succeeded;
+    worker->stats.last_reload_failed = !succeeded;
 }
 
 const struct worker_stats *stats_of(const struct worker *worker)

@@ -36,6 +36,7 @@ struct call_stats {
 };
 
 struct worker_stats {
+    int64_t started_wall_us;
     struct call_stats unrouted; /* refused before they had a rule */
     int64_t repeats;            /* answered with the result kept for their idempotency key */
     int64_t abandoned;          /* let go with no result: the caller hung up, or the lease was lost */
@@ -63,6 +64,11 @@ void stats_visit_rules(const struct worker *worker,
 /* Those that are on a broker, and not yet closed. See their `health`. */
 void stats_visit_brokers(const struct worker *worker, void (*visit)(void *context, const struct queue *queue),
                          void *context);
+
+/* "success", or the kind's name. */
+const char *stats_outcome_name(enum error_kind kind);
+
+void stats_count_reload(struct worker *worker, bool succeeded);
 
 /* For a job whose result has just been written, in the state that it ended in. */
 void stats_count_result(const struct job *job, enum error_kind kind);

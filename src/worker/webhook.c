@@ -146,7 +146,7 @@ static void bury(struct post *post, const struct error *cause)
     struct slice job_id = slice_head(post->delivery->job_id, ENVELOPE_MAX_NAME_BYTES);
 
     if (log_limit_allows(&post->webhooks->burials))
-        log_warning("job %.*s: its webhook is now a dead letter: %s", SLICE_BRIEF(job_id), cause->message);
+        log_job(LOG_LEVEL_WARNING, job_id, SLICE(""), "its webhook is now a dead letter: %s", cause->message);
     result_write(&result, &(struct result){.failure = cause, .facts.job_id = job_id});
     settle(post, (struct reply){.result = buf_slice(&result), .dead = true});
 }

@@ -49,9 +49,34 @@ static bool is_able(const struct worker *worker)
            forwarder_is_able(worker->forwarder);
 }
 
+static void count_if_down(void *count, const struct queue *queue)
+{
+    *(size_t *)count += !queue->health.is_connected;
+}
+
+struct worker_health worker_health(const struct worker *worker)
+{
+    static const char *const states[] = {"starting", "serving", "draining", "draining"};
+    struct worker_health health = {
+        .state = states[worker->state],
+        .store_is_down = worker->store && worker->store->is_shared && !worker->store->is_connected,
+    };
+
+    stats_visit_brokers(worker, count_if_down, &health.brokers_down);
+    if (!worker->pool)
+        return health;
+    health.engines_up = pool_count_engines(worker->pool, RUNTIME_UP);
+    health.engines_down = pool_count_engines(worker->pool, RUNTIME_DOWN);
+    health.is_stranded = !is_able(worker);
+    health.takes_calls = worker->state < WORKER_DRAINING && !health.is_stranded && !is_catching_up(worker);
+    return health;
+}
+
 bool worker_is_ready(const struct worker *worker)
 {
-    return worker->state == WORKER_SERVING && is_able(worker);
+    struct worker_health health = worker_health(worker);
+
+    return worker->state == WORKER_SERVING && health.takes_calls && health.brokers_down == 0;
 }
 
 static void serve(struct worker *worker)
@@ -332,6 +357,7 @@ struct worker *worker_new(struct net *net, const struct config *config, const ch
     worker->role = role;
     worker->events = events;
     worker->context = context;
+    worker->stats.started_wall_us = clock_wall_us();
     worker->pool = pool_new(net, &settings);
     worker->forwarder = forwarder_new(net, worker);
     worker->webhooks = webhooks_new(net, &config->webhooks, on_change, worker);

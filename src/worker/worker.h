@@ -36,7 +36,19 @@ bool worker_reload(struct worker *worker, struct policy *policy, struct error *e
 /* The worker takes the queue over, and closes it when it stops. */
 void worker_add_queue(struct worker *worker, struct queue *queue);
 
-/* Whether it has started, can run calls, and is not draining. */
+struct worker_health {
+    const char *state; /* "starting", "serving" or "draining" */
+    bool takes_calls;  /* it would run one now, from a queue that works */
+    bool is_stranded;  /* it has no engine or far pool to run any */
+    size_t engines_up;
+    size_t engines_down;
+    size_t brokers_down;
+    bool store_is_down;
+};
+
+struct worker_health worker_health(const struct worker *worker);
+
+/* Whether it has started, has all its brokers, can run calls, and is not draining. */
 bool worker_is_ready(const struct worker *worker);
 
 /* Stops taking, hands back what has not started, and gives running calls that long to finish. `stopped`

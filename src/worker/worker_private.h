@@ -143,6 +143,7 @@ struct worker {
     int64_t errand_count;
 
     struct worker_stats stats;
+    struct log_limit failures[OUTCOME_COUNT];
 
     struct deferred advance;
     struct timer *tick;
@@ -169,6 +170,12 @@ static inline bool job_gives_output(const struct job *job)
 static inline const struct spec *job_spec(const struct job *job)
 {
     return job->is_in_session ? job->route.target->session_spec : job->route.target->spec;
+}
+
+/* Until its last start, or until now if it is not running. */
+static inline int64_t job_queue_us(const struct job *job)
+{
+    return job->state == JOB_RUNNING ? job->queue_us : clock_now_us() - job->enqueued_at_us;
 }
 
 /* Since a job that is running was last started. */
@@ -270,6 +277,9 @@ bool job_expire(struct job *job);
 /* Takes the job out of whatever it waits for but its idempotency key, and kills its call. Its state is the
  * caller's to change. */
 void job_withdraw(struct job *job);
+
+/* job_log.c */
+void job_log_result(const struct job *job, enum error_kind kind);
 
 /* job_request.c */
 

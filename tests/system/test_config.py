@@ -328,6 +328,9 @@ REFUSALS = [
     ({"http": {"listen": "[::1:9000"}}, "`http.listen` must be an address and a port"),
     ({"http": {"token": ""}}, "`http.token` must not be empty"),
     ({"http": {"token": "Bearer hunter2"}}, "`http.token` must be printable ASCII"),
+    ({"http": {"run": False}}, "`http.run` leaves no way for calls to come"),
+    ({"log": {"format": "xml"}}, "`log.format`"),
+    ({"log": {"levl": "debug"}}, "did you mean `level`?"),
     ({"http": {"tokn": "hunter2"}}, "did you mean `token`?"),
     # What cannot be honoured
     (rule(container_id="c", mem_limit="1g"), "mem_limit` cannot be changed in the running container"),

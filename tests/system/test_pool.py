@@ -223,12 +223,23 @@ def test_endless_loops_do_not_shut_out_a_short_call(worker, client):
     assert not any(client.replies(job) for job in loops)
 
 
+@pytest.mark.every_broker
 def test_a_rule_with_no_image_fails_its_backlog_and_lets_others_by(worker, client):
     broken = {"name": "docker", "options": {"image": "absent:1", "pull_policy": "never"}}
     worker({"policy": {"rules": {"shell": broken, "ping": "docker"}}})
     doomed = client.send_many([shell("true")] * 2500)
     assert client.call({"tool": "ping"})["success"]
     assert {result.kind for result in client.results(doomed)} == {"image"}
+
+
+@pytest.mark.every_broker
+def test_a_rule_with_no_engine_keeps_its_backlog_and_lets_others_by(worker, client):
+    rules = {"shell": "docker", "ping": "local"}
+    worker({"concurrency": 4, "policy": {"rules": rules}}, engine=None)
+    stuck = client.send_many([shell("true")] * 50)
+    for _ in range(2):
+        assert client.call({"tool": "ping"})["success"]
+    assert not any(client.replies(job) for job in stuck)
 
 
 @pytest.mark.every_broker

@@ -110,7 +110,7 @@ class Worker(Process):
     @property
     def url(self):
         """Where its HTTP listener is."""
-        return self.wait_log(r"listening on (http://\S+)\n")[1]
+        return self.wait_log(r"listening on (http://[^\s\"]+)[\"\n]")[1]
 
     def http(self, token=None):
         """A client of its HTTP listener, which is closed with the worker."""
