@@ -1,5 +1,7 @@
 #include "net/redis.h"
 
+#include "net/redis_sentinel.h"
+
 enum {
     WATCH_INTERVAL_MS = 250,
     RECOVERY_MS = 1000,
@@ -9,7 +11,8 @@ enum {
 };
 
 enum state {
-    STATE_WAITING, /* for the next attempt */
+    STATE_WAITING,  /* for the next attempt */
+    STATE_LOCATING, /* waiting for a sentinel to name the master */
     STATE_GREETING,
     STATE_UP,
     STATE_CLOSED, /* from inside a callback; freed when that returns */
@@ -28,6 +31,7 @@ struct redis {
     void *context;
 
     enum state state;
+    struct sentinel *sentinel; /* NULL if the address has none */
     struct stream *stream;
     redisReader *reader;
     struct buf awaited;       /* a struct awaited for each unanswered command, oldest first */
@@ -114,8 +118,10 @@ static void disconnect(struct redis *redis)
 
 void redis_drop(struct redis *redis, const struct error *err)
 {
-    if (!redis->stream)
+    if (!redis->stream && redis->state != STATE_LOCATING)
         return;
+    if (redis->sentinel && redis->state == STATE_GREETING)
+        sentinel_distrust(redis->sentinel);
     redis->cause = *err;
     redis->refused = redis->in_callback;
     redis->state = STATE_WAITING;
@@ -141,7 +147,8 @@ static bool accept_step(struct redis *redis, const redisReply *reply, const char
     if (redis_check(reply, &err))
         return true;
     if (slice_starts_with(redis_text(reply), SLICE("NOAUTH")))
-        error_set(&err, ERROR_SYSTEM, "Redis wants a password: give it in the URL, after `user:` or `:`");
+        error_set(&err, ERROR_SYSTEM, "Redis wants a password: give it in the URL, %s",
+                  redis->options.address->is_sentinel ? "as `sentinel_password`" : "after `user:` or `:`");
     else if (err.kind != ERROR_UNAVAILABLE)
         error_wrap(&err, "%s", failure);
     redis_drop(redis, &err);
@@ -158,13 +165,19 @@ static void on_select(void *context, redisReply *reply)
     accept_step(context, reply, "cannot select the database in the URL");
 }
 
-static bool check_server(const redisReply *hello, struct error *err)
+static bool check_server(const struct redis_address *address, const redisReply *hello, struct error *err)
 {
     struct slice mode = redis_field(hello, SLICE("mode"));
     struct slice version = redis_field(hello, SLICE("version"));
 
     if (slice_equal(mode, SLICE("cluster")))
         return error_set(err, ERROR_SYSTEM, "Redis Cluster is not supported: use a standalone Redis");
+    if (slice_equal(mode, SLICE("sentinel")) != address->is_sentinel)
+        return error_set(err, ERROR_SYSTEM, "this is %s",
+                         address->is_sentinel ? "not a sentinel: name the sentinels' ports, or use redis://"
+                                              : "a sentinel: use redis+sentinel://HOST:PORT/MASTER_NAME");
+    if (address->sentinels && slice_equal(redis_field(hello, SLICE("role")), SLICE("replica")))
+        return error_set(err, ERROR_UNAVAILABLE, "the server that a sentinel calls the master is a replica");
     if (strverscmp(version.data, "6.2") < 0)
         return error_set(err, ERROR_SYSTEM, "Redis 6.2 or later is needed, and this is version \"%.*s\"",
                          SLICE_BRIEF(version));
@@ -173,10 +186,12 @@ static bool check_server(const redisReply *hello, struct error *err)
 
 static void on_hello(void *context, redisReply *reply)
 {
+    struct redis *redis = context;
     struct error err;
 
-    if (accept_step(context, reply, "Redis 6.2 or later is needed") && !check_server(reply, &err))
-        redis_drop(context, &err);
+    if (accept_step(redis, reply, "Redis 6.2 or later is needed") &&
+        !check_server(redis->options.address, reply, &err))
+        redis_drop(redis, &err);
 }
 
 static void on_script_loaded(void *context, redisReply *reply)
@@ -305,24 +320,56 @@ static void watch(void *context)
     }
 }
 
-static void connect_now(void *context)
+static void connect_to(struct redis *redis, const struct endpoint *endpoint)
 {
     static const struct stream_events events = {.data = on_data, .failed = on_failed};
-    struct redis *redis = context;
 
     redis->reader = redisReaderCreate();
     if (!redis->reader)
         abort(); /* out of memory, as in mem_alloc() */
     redis->state = STATE_GREETING;
     redis->silent_ms = redis->up_ms = 0;
-    redis->stream = stream_open(redis->net, &redis->options.address->endpoint, &events, redis);
+    redis->stream = stream_open(redis->net, endpoint, &events, redis);
     timer_repeat(redis->watchdog, WATCH_INTERVAL_MS);
     greet(redis);
+}
+
+static void on_master(void *context, const struct endpoint *endpoint, bool has_moved)
+{
+    struct redis *redis = context;
+    struct error err;
+
+    if (redis->state == STATE_LOCATING) {
+        connect_to(redis, endpoint);
+    } else if (has_moved) {
+        error_set(&err, ERROR_UNAVAILABLE, "the master is now on %s port %d", endpoint->host, endpoint->port);
+        redis_drop(redis, &err);
+    }
+}
+
+/* A connection that works does not need the sentinels. */
+static void on_no_master(void *context, const struct error *err)
+{
+    struct redis *redis = context;
+
+    if (redis->state == STATE_LOCATING)
+        redis_drop(redis, err);
+}
+
+static void connect_now(void *context)
+{
+    struct redis *redis = context;
+
+    if (redis->sentinel)
+        redis->state = STATE_LOCATING;
+    else
+        connect_to(redis, &redis->options.address->endpoint);
 }
 
 struct redis *redis_open(struct net *net, const struct redis_options *options,
                          const struct redis_events *events, void *context)
 {
+    static const struct sentinel_events sentinel_events = {.master = on_master, .failed = on_no_master};
     struct redis *redis = mem_alloc(sizeof(*redis));
 
     redis->net = net;
@@ -332,6 +379,8 @@ struct redis *redis_open(struct net *net, const struct redis_options *options,
     redis->watchdog = timer_new(net_loop(net), watch, redis);
     redis->retry = timer_new(net_loop(net), connect_now, redis);
     redis->report_down = (struct deferred){.run = report_down, .context = redis};
+    if (options->address->sentinels)
+        redis->sentinel = sentinel_open(net, options->address, &sentinel_events, redis);
     connect_now(redis);
     return redis;
 }
@@ -341,6 +390,7 @@ void redis_close(struct redis *redis)
     if (!redis)
         return;
     disconnect(redis);
+    sentinel_close(redis->sentinel);
     loop_cancel(net_loop(redis->net), &redis->report_down);
     timer_free(redis->watchdog);
     timer_free(redis->retry);

@@ -1,5 +1,6 @@
 /* A connection to Redis that keeps itself up. It logs in, selects the database, loads its scripts, notices
- * silence, and connects again with backoff. Commands are pipelined, and answered in order.
+ * silence, connects again with backoff, and follows a failover. Commands are pipelined, and answered in
+ * order.
  *
  * No event or callback is called from inside one of these functions. Each may call any of them. */
 #pragma once
@@ -14,6 +15,12 @@ struct redis_address {
     char *username; /* NULL for none */
     char *password; /* NULL for none */
     int database;
+
+    /* With sentinels, `endpoint` has no host or port, and those of the master come from them. */
+    struct redis_address *sentinels;
+    size_t sentinel_count;
+    char *master_name;
+    bool is_sentinel; /* this is one of them */
 };
 
 /* What the pointers refer to must outlive the connection. */

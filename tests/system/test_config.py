@@ -204,6 +204,10 @@ def test_calls_with_outside_effects_are_not_retried_by_default(effective, config
     "url, name",
     [
         ("redis://h", "redis://h:6379/0"),
+        (
+            f"rediss+sentinel://a,[::1]:7/m?db=2&sentinel_password={SECRET}",
+            "rediss+sentinel://a:26379,[::1]:7/m/2",
+        ),
         ("REDIS://h/", "redis://h:6379/0"),
         ("redis://my_redis:1?db=4", "redis://my_redis:1/4"),
         (f"rediss://u:{SECRET}@[::1]:7/2", "rediss://[::1]:7/2"),
@@ -371,6 +375,12 @@ REFUSALS = [
     (queues({"url": "redis+unix://"}), "the path of a socket"),
     (queues({"url": "redis+unix:///" + "x" * 200}), "at most 107 bytes"),
     (queues({"url": "redis://h:0"}), "port"),
+    (queues({"url": "redis://a:1,b:2"}), "for sentinels, begin it with redis+sentinel://"),
+    (queues({"url": "redis+sentinel://a,b"}), "must name the master"),
+    (queues({"url": "redis+sentinel://a,,b/m"}), "check the host and port"),
+    (queues({"url": "redis+sentinel://a/m/x"}), "database as a number"),
+    (queues({"url": "redis+sentinel://a/m?sentinel_username=u"}), "needs `sentinel_password`"),
+    (queues({"url": f"redis://h?sentinel_password={SECRET}"}), "must begin with redis+sentinel://"),
     (queues({"url": "redis://h:70000"}), "port"),
     (queues({"url": "redis://h/x"}), "database as a number"),
     (queues({"url": "redis://h/1?db=2"}), "database twice"),

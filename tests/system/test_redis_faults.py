@@ -1,12 +1,11 @@
 """A Redis that is away, forgetful, full or particular about who connects."""
 
 import re
-import subprocess
 
 import pytest
 from redis import Redis
 
-from harness import ROOT, RedisClient, RedisServer, free_port, wait_for
+from harness import ROOT, RedisClient, RedisServer, free_port, make_certificates, wait_for
 from jobs import PING, GatedJob, is_alive, local
 from redis_jobs import REPLIES, REQUESTS, redis_ms, runs_begun
 
@@ -218,6 +217,14 @@ def test_a_refusal_stops_start_up(worker, tmp_path, arguments, url, cause):
     assert PASSWORD not in w.log
 
 
+def test_a_cluster_is_refused_as_the_store(worker, toolq, tmp_path):
+    with RedisServer(tmp_path / "node", "--cluster-enabled", "yes", "--cluster-port", free_port()) as node:
+        w = worker(local(store_url=node.url), wait=False)
+        assert w.wait_exit() != 0
+        assert "Cluster is not supported" in w.log
+        assert "Cluster is not supported" in toolq("cancel", "j", config={"store_url": node.url}).stderr
+
+
 def test_the_documented_user_is_enough_and_less_is_refused(worker, client, redis):
     command = re.search(r"ACL SETUSER .*", (ROOT / "docs/redis.md").read_text())[0]
     redis.db.execute_command(*command.split())
@@ -234,13 +241,8 @@ def test_the_documented_user_is_enough_and_less_is_refused(worker, client, redis
 
 
 def test_tls_checks_the_certificate(worker, tmp_path):
-    key, certificate, port = tmp_path / "key.pem", tmp_path / "certificate.pem", free_port()
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    subprocess.run(
-        [*request.split(), "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate],
-        check=True,
-        capture_output=True,
-    )
+    files, port = make_certificates(tmp_path / "certificates"), free_port()
+    key, certificate = files / "key.pem", files / "cert.pem"
     arguments = ["--tls-port", port, "--tls-cert-file", certificate, "--tls-key-file", key]
     with RedisServer(tmp_path / "tls", *arguments, "--tls-auth-clients", "no") as server:
         url = f"rediss://127.0.0.1:{port}"

@@ -1,7 +1,8 @@
 """Real servers and the real binary, for the system tests and the benchmarks. See docs/testing.md."""
 
+from .certificates import make_certificates
 from .client import Client, Result, python, shell
-from .engine import BUSYBOX_IMAGE, PYTHON_IMAGE, SCIENCE_IMAGE, Engine, EngineError
+from .engine import BUSYBOX_IMAGE, PYTHON_IMAGE, SCIENCE_IMAGE, Engine, EngineError, podman
 from .http_client import HttpClient
 from .images import Images, Registry
 from .kafka_broker import KafkaClient, KafkaServer, KafkaTopics
@@ -11,7 +12,8 @@ from .process import free_port, wait_for, with_growing_timeout
 from .product import Toolq, Worker
 from .proxy import Proxy
 from .receiver import Receiver
-from .redis_broker import RedisClient, RedisServer
+from .redis_broker import RedisClient, RedisServer, from_conda
+from .sentinel import Sentinel
 
 __all__ = [
     "BINARY",
@@ -35,10 +37,14 @@ __all__ = [
     "RedisServer",
     "Registry",
     "Result",
+    "Sentinel",
     "Toolq",
     "Worker",
     "free_port",
+    "from_conda",
+    "make_certificates",
     "parrot_engine",
+    "podman",
     "python",
     "shell",
     "wait_for",

@@ -177,3 +177,8 @@ class Engine:
             return not any(map(self.inspect, doomed))
 
         wait_for(gone, what="containers to be removed")
+
+
+def podman(name="podman"):
+    """Podman's service, as an Engine. Its users take turns."""
+    return Engine("--podman", name=name)

@@ -1,16 +1,29 @@
 """A private Redis, and a caller that uses its streams."""
 
+import subprocess
+
 import redis
 
 from .client import Client
+from .paths import CACHE, ROOT
 from .process import PATIENCE, Process, free_port
+
+CONDA_PACKAGES = {"redis": "redis-server=8.8.0", "valkey": "valkey-server=9.1.0"}
+
+
+def from_conda(name):
+    """The server program of one of CONDA_PACKAGES, which is installed if it is missing."""
+    script = '. scripts/common.sh && need_conda "$@"'
+    subprocess.run(["bash", "-c", script, "harness", name, CONDA_PACKAGES[name]], cwd=ROOT, check=True)
+    return CACHE / "conda" / name / "bin" / f"{name}-server"
 
 
 class RedisServer:
     """As a context manager: a running server on loopback. `db` is a redis-py connection to it."""
 
-    def __init__(self, directory, *arguments):
+    def __init__(self, directory, *arguments, program="redis-server"):
         directory.mkdir(parents=True, exist_ok=True)
+        self.program = program
         self.directory = directory
         self.arguments = arguments
         self.process = None
@@ -28,7 +41,7 @@ class RedisServer:
         self.process.kill()
 
     def start(self):
-        argv = ["redis-server", "--bind", "127.0.0.1", "--port", self.port, "--dir", self.directory]
+        argv = [self.program, "--bind", "127.0.0.1", "--port", self.port, "--dir", self.directory]
         argv += ["--save", "86400 1"]  # a save point makes it save when it stops
         self.process = Process([*argv, *self.arguments], self.directory / "log")
         self.process.wait_until(lambda: "Ready to accept" in self.process.log, "Redis to start")

@@ -7,19 +7,21 @@ from urllib.parse import SplitResult, urlsplit
 from ._call import Call
 from ._transport import Settings, Transport
 
-REDIS_SCHEMES = ("redis", "rediss", "redis+unix", "unix")
+REDIS_SCHEMES = ("redis", "rediss", "redis+unix", "unix", "redis+sentinel", "rediss+sentinel")
 
 
 def parse_url(url: str) -> SplitResult:
     """Errors do not quote the URL, which may hold a password."""
     try:
         parts = urlsplit(url.strip())
-        if parts.scheme != "kafka":
+        if parts.scheme != "kafka" and not parts.scheme.endswith("+sentinel"):  # those list hosts
             _ = parts.port
     except ValueError:
         raise ValueError("the URL's host or port is malformed; percent-encode a password") from None
     if parts.scheme not in ("http", "https", "kafka", *REDIS_SCHEMES):
-        raise ValueError("the URL must start with http[s]://, redis[s]://, redis+unix:// or kafka://")
+        raise ValueError(
+            "the URL must start with http[s]://, redis[s][+sentinel]://, redis+unix:// or kafka://"
+        )
     return parts
 
 

@@ -14,10 +14,10 @@ import redis
 
 from ._call import Call
 from ._errors import NoWorker, Refused, Unavailable
+from ._redis_connection import Sentinels, execute, new_connection
 from ._transport import CONNECT_SECONDS, Settings, Transport, pauses
 
 BLOCK_MS = 1000
-SILENCE_SECONDS = 10
 MOST_AT_ONCE = 256
 BATCH_BYTES = 1 << 20
 TRIM_BYTES = 1 << 20
@@ -62,29 +62,6 @@ def will_pass(error: Exception) -> bool:
     return isinstance(error, passing) or bool(re.search(r"\b(OOM|READONLY|BUSY|UNBLOCKED)\b", str(error)))
 
 
-def new_connection(settings: Settings) -> Any:
-    url = settings.url
-    options: dict[str, Any] = {"protocol": 2, "socket_timeout": SILENCE_SECONDS}
-    if url.scheme.endswith("unix"):
-        text = f"unix://{url.netloc}{url.path}?{url.query}"
-    elif url.hostname and re.fullmatch(r"/?\d*", url.path):
-        text = url.geturl()
-        options["socket_connect_timeout"] = CONNECT_SECONDS
-    else:
-        raise ValueError("a Redis URL is redis://[user:password@]host[:port][/database number]")
-    if url.scheme == "rediss":
-        options["ssl_check_hostname"] = True
-    try:
-        return redis.ConnectionPool.from_url(text, **options).make_connection()
-    except TypeError as error:
-        raise ValueError(f"the Redis URL has an unknown query parameter: {error}") from None
-
-
-def execute(connection: Any, *command: object) -> Any:
-    connection.send_command(*command)
-    return connection.read_response()
-
-
 class RedisTransport(Transport):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -92,8 +69,10 @@ class RedisTransport(Transport):
         self._requests = settings.requests or "toolq:requests"
         self._replies = f"{settings.replies or 'toolq:replies'}:{os.urandom(16).hex()}"
         self._receipt = f"{self._replies}:receipt"
-        self._writer = new_connection(settings)
-        self._reader = new_connection(settings)
+        self._sentinels = Sentinels(settings.url) if settings.url.scheme.endswith("+sentinel") else None
+        url = self._sentinels.master_url if self._sentinels else settings.url
+        self._writer = new_connection(url)
+        self._reader = new_connection(url)
         self._unsent: queue.SimpleQueue[Call | None] = queue.SimpleQueue()
         self._sent = threading.Event()  # rouses a reader that had nothing to wait for
         self._last_id = b"0-0"
@@ -104,6 +83,8 @@ class RedisTransport(Transport):
         if not self._threads:
             self._reading = self._start(self._read)
             self._start(self._write)
+            if sentinels := self._sentinels:
+                self._start(lambda: sentinels.watch(self.closed))
         self._unsent.put(call)
 
     def _wake(self) -> None:
@@ -115,9 +96,13 @@ class RedisTransport(Transport):
         since = None
         for pause in pauses():
             try:
+                if self._sentinels:
+                    self._sentinels.aim(connection)
                 answer = command()
             except redis.RedisError as error:
                 connection.disconnect()
+                if self._sentinels:
+                    self._sentinels.distrust()
                 since = since or time.monotonic()
                 if will_pass(error):
                     self._fail(self._out_of_patience(calls(), since), Unavailable, str(error))
