@@ -67,8 +67,9 @@ struct store {
     const struct store_ops *ops;
     const char *address; /* of this worker, and of no other before or after it */
     bool is_shared;
-    bool is_connected;   /* one that is shared took this worker's last sign of life */
-    bool is_catching_up; /* until it has read the old broadcasts, or failed to */
+    bool is_connected;    /* one that is shared took this worker's last sign of life */
+    bool is_catching_up;  /* until it has read the old broadcasts, or failed to */
+    struct error refusal; /* by then, set if the failure is one that waiting will not mend */
 
     /* Set by the owner before the loop next turns. */
     const struct store_events *events;

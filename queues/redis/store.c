@@ -312,10 +312,15 @@ static void on_inbox_down(void *context, const struct error *cause)
     warn_once(CONTAINER_OF(context, struct redis_store, inbox), cause);
 }
 
-static void on_broadcasts_down(void *context, UNUSED const struct error *cause)
+static void on_broadcasts_down(void *context, const struct error *cause)
 {
     struct follower *broadcasts = context;
+    struct redis_store *self = CONTAINER_OF(broadcasts, struct redis_store, broadcasts);
 
+    if (self->store.is_catching_up && cause->kind != ERROR_UNAVAILABLE) {
+        self->store.refusal = *cause;
+        error_wrap(&self->store.refusal, "the store, %s", self->config->name);
+    }
     broadcasts->is_at_end = false;
     end_catching_up(broadcasts);
 }

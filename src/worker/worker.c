@@ -219,13 +219,16 @@ static void on_queue_ready(void *context)
     worker_changed(source->worker);
 }
 
-static void on_queue_failed(void *context, const struct error *err)
+static void fail(struct worker *worker, const struct error *err)
 {
-    struct worker *worker = ((struct source *)context)->worker;
-
     if (!worker->failure.kind)
         worker->failure = *err;
     worker_drain(worker, worker->config->drain_seconds);
+}
+
+static void on_queue_failed(void *context, const struct error *err)
+{
+    fail(((struct source *)context)->worker, err);
 }
 
 static void on_taken(void *context, struct delivery *delivery)
@@ -288,6 +291,15 @@ static void on_message(void *context, const struct store_message *message)
     errands_receive(worker, message);
 }
 
+static void on_caught_up(void *context)
+{
+    struct worker *worker = context;
+
+    if (worker->store->refusal.kind)
+        fail(worker, &worker->store->refusal);
+    worker_changed(worker);
+}
+
 static void on_rejoined(void *context)
 {
     sessions_restore(context);
@@ -311,7 +323,7 @@ static void on_store_closed(void *context)
  * things. */
 static void open_store(struct worker *worker, struct net *net)
 {
-    static const struct store_events events = {on_message, on_broadcast, on_change, on_rejoined,
+    static const struct store_events events = {on_message, on_broadcast, on_caught_up, on_rejoined,
                                                on_store_closed};
     const struct config *config = worker->config;
 
