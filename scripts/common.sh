@@ -98,6 +98,11 @@ need_docker() {
     fi
 }
 
+need_podman() {
+    need_command podman podman
+    need_command runc runc
+}
+
 need_image_tools() {
     need_packages mmdebstrap busybox-static git
 }

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import os
 import subprocess
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from harness import (
     Registry,
     Toolq,
     parrot_engine,
+    podman,
 )
 
 
@@ -35,8 +37,8 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture(scope="session")
-def engine():
-    with Engine() as shared:
+def engine(worker_id):
+    with podman(f"podman-{worker_id}") if os.environ.get("TOOLQ_TEST_PODMAN") else Engine() as shared:
         yield shared
 
 

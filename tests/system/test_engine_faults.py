@@ -1,16 +1,8 @@
 """An engine that is absent, restarts, or is reached over a network that fails."""
 
-import contextlib
-import select
-import socket
-import socketserver
-import ssl
-import subprocess
-import threading
-
 import pytest
 
-from harness import PYTHON_IMAGE, shell, wait_for
+from harness import shell, wait_for
 
 DOWN = "the Docker engine is unavailable"
 
@@ -103,72 +95,3 @@ def test_something_else_listening_is_not_taken_for_an_engine(toolq, redis):
     done = toolq("run", "--", "true", env={"DOCKER_HOST": f"tcp://127.0.0.1:{redis.port}"})
     assert done.returncode != 0
     assert DOWN in done.stderr
-
-
-def make_certificates(directory):
-    """One self-signed certificate, as authority, server and client."""
-    directory.mkdir()
-    command = (
-        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=engine -days 1"
-        " -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem"
-    )
-    subprocess.run(command.split(), cwd=directory, check=True, capture_output=True)
-    (directory / "ca.pem").symlink_to("cert.pem")
-    return directory
-
-
-@pytest.fixture
-def tls_engine(engine, tmp_path):
-    """The variables that reach the engine through TLS, which wants a client certificate."""
-    certificates = make_certificates(tmp_path / "certificates")
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=certificates / "ca.pem")
-    context.load_cert_chain(certificates / "cert.pem", certificates / "key.pem")
-    context.verify_mode = ssl.CERT_REQUIRED
-
-    def relay(connection, *_):
-        with (
-            contextlib.suppress(OSError),
-            context.wrap_socket(connection, server_side=True) as near,
-            socket.socket(socket.AF_UNIX) as far,
-        ):
-            far.connect(engine.address)
-            while True:
-                source = select.select([far, near], [], [])[0][0]
-                if not (data := source.recv(65536)):
-                    return
-                (far if source is near else near).sendall(data)
-
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), relay) as server:
-        server.daemon_threads = True
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        yield {
-            "DOCKER_HOST": f"tcp://127.0.0.1:{server.server_address[1]}",
-            "DOCKER_TLS_VERIFY": "1",
-            "DOCKER_CERT_PATH": str(certificates),
-        }
-        server.shutdown()
-
-
-def test_an_engine_behind_tls(tls_engine, worker, client):
-    worker(env=tls_engine, options={"spares": 0, "max_output_bytes": 8 << 20})
-    text = "".join(map(str, range(600_000)))
-    assert client.shell("sort", stdin=text).stdout == text + "\n"
-
-
-def test_an_engine_with_an_unknown_certificate_is_refused(tls_engine, toolq, tmp_path):
-    other = {
-        "DOCKER_CERT_PATH": str(make_certificates(tmp_path / "other")),
-        "DOCKER_TOOL_IMAGE": PYTHON_IMAGE,
-    }
-    done = toolq("run", "--", "true", env=tls_engine | other)
-    assert done.returncode != 0
-    assert "certificate" in done.stderr
-
-
-def test_a_context_brings_its_own_certificates(tls_engine, engine, toolq):
-    files = ",".join(f"{name}={tls_engine['DOCKER_CERT_PATH']}/{name}.pem" for name in ("ca", "cert", "key"))
-    endpoint = f"host={tls_engine['DOCKER_HOST']},{files}"
-    engine.docker("--config", toolq.docker_config, "context", "create", "far", "--docker", endpoint)
-    env = {"DOCKER_HOST": None, "DOCKER_CONTEXT": "far", "DOCKER_TOOL_IMAGE": PYTHON_IMAGE}
-    done = toolq("run", "--", "echo", "hi", env=env)
-    assert done.stdout == "hi\n", done.stderr

@@ -7,6 +7,9 @@
 
 #include <inttypes.h>
 
+/* Podman looks for detach keys in an exec's input, which is binary, and takes "none" for its default. */
+#define UNLIKELY_KEYS "ctrl-^,q,ctrl-_,Z,ctrl-],7,ctrl-^,x,ctrl-_,J,ctrl-],0,ctrl-^,k,ctrl-_,W"
+
 #define NANO_CPUS_PER_CORE INT64_C(1000000000)
 
 static void put_list(struct buf *out, const char *name, const struct strlist *list)
@@ -247,7 +250,7 @@ void create_write_body(struct buf *out, const struct create_request *request)
     enum upload_kind upload = upload_kind_for(spec);
     CLEANUP(mounts_free) struct mounts mounts;
 
-    mounts_plan(&mounts, spec, request->image_has_work);
+    mounts_plan(&mounts, spec, request->image_has_work, request->is_podman);
     buf_append_byte(out, '{');
     json_put_text(out, "Image", spec->image);
     put_process(out, spec, &mounts);
@@ -290,6 +293,7 @@ void create_write_exec(struct buf *out, const struct exec_request *request)
     json_put_text(out, "User", request->user);
     json_put_text(out, "WorkingDir", "/");
     put_flag(out, "AttachStdin", request->has_input);
+    json_put_text(out, "DetachKeys", UNLIKELY_KEYS);
     put_flag(out, "AttachStdout", true);
     put_flag(out, "AttachStderr", true);
     close_object(out);

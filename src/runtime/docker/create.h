@@ -12,6 +12,7 @@ struct create_request {
     const char *worker;
     const char *rule;
     unsigned cores; /* of the engine's host */
+    bool is_podman;
     bool image_has_work;
     const char *depot; /* where the engine's host has what would otherwise be uploaded, or NULL */
 };

@@ -40,7 +40,9 @@ static struct stream *upgrade(struct engine *engine, const char *path, const cha
 struct stream *engine_attach(struct engine *engine, const char *container, const struct stream_events *events,
                              void *context)
 {
-    AUTO_FREE char *path = mem_format("/containers/%s/attach?stream=1&stdin=1&stdout=1&stderr=1", container);
+    /* Podman looks for detach keys even without a terminal, unless it is told that there are none. */
+    AUTO_FREE char *path =
+        mem_format("/containers/%s/attach?stream=1&stdin=1&stdout=1&stderr=1&detachKeys=", container);
 
     return upgrade(engine, path, "", events, context);
 }
@@ -78,12 +80,17 @@ bool engine_succeeded(const struct http_response *response, const struct error *
     return false;
 }
 
-static const char *way_out(const struct engine *engine)
+static const char *way_out(const struct engine *engine, const struct error *cause)
 {
     const char *socket_path = engine->host.endpoint.unix_path;
 
     if (socket_path && access(socket_path, W_OK) < 0 && errno == EACCES)
         return "add this user to the group that owns the socket, usually `docker`";
+    if (engine->host.endpoint.tls)
+        return "check that it runs, and that ca.pem, cert.pem and key.pem in DOCKER_CERT_PATH or the context "
+               "are for it";
+    if (strstr(cause->message, "HTTPS server"))
+        return "set DOCKER_TLS_VERIFY=1, and DOCKER_CERT_PATH to its certificates";
     return "start it, or name another with DOCKER_HOST or `docker_host`";
 }
 
@@ -94,7 +101,7 @@ void engine_lost(struct engine *engine, const struct error *cause)
     http_cancel(engine->probe);
     engine->probe = NULL;
     error_set(&runtime->outage, ERROR_UNAVAILABLE, "the Docker engine is unavailable: %s; %s", cause->message,
-              way_out(engine));
+              way_out(engine, cause));
     timer_start(engine->retry, engine->retry_ms);
     engine->retry_ms = MIN(2 * engine->retry_ms, LAST_RETRY_MS);
     if (runtime->state == RUNTIME_DOWN)
@@ -146,6 +153,7 @@ static bool take_version(struct engine *engine, const struct http_response *resp
     if (length == 0 || length >= sizeof(engine->version) || strspn(version, "0123456789.") != length)
         return false;
     memcpy(engine->version, version, length + 1);
+    engine->is_podman = http_header(response, "Libpod-Api-Version");
     return true;
 }
 

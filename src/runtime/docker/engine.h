@@ -25,6 +25,7 @@ struct engine {
     struct net *net;
     struct host host;
     char version[16];
+    bool is_podman;
     void (*changed)(struct engine *engine); /* called at once, so it must raise no event of the runtime */
 
     struct http_exchange *probe;

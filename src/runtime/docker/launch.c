@@ -44,9 +44,19 @@ static void on_started(struct docker_container *container, const struct http_res
     container_run(container);
 }
 
+/* An attach makes Podman look for the entry point, so that must be there first. */
+static bool attaches_last(const struct docker_container *container)
+{
+    return container->docker->engine.is_podman;
+}
+
 void container_start_if_prepared(struct docker_container *container)
 {
-    if (container->request || !container->parser.accepted)
+    if (container->request)
+        return;
+    if (attaches_last(container) && !container->stream)
+        container_attach(container, NULL);
+    if (!container->parser.accepted)
         return;
 
     AUTO_FREE char *path = mem_format("/containers/%s/start", container->name);
@@ -64,7 +74,8 @@ static void on_uploaded(struct docker_container *container, const struct http_re
 static void prepare(struct docker_container *container)
 {
     container->phase = PHASE_PREPARING;
-    container_attach(container, NULL);
+    if (!attaches_last(container))
+        container_attach(container, NULL);
     if (container->uses_depot)
         handover_begin(container);
     else
@@ -174,6 +185,7 @@ static void create(struct docker_container *container)
         .worker = docker->worker,
         .rule = container->rule,
         .cores = docker->runtime.cores,
+        .is_podman = docker->engine.is_podman,
         .image_has_work = image_survey(&docker->images, container->spec)->has_work,
         .depot = depot_directory(docker->depot, container->spec, container->rule),
     };

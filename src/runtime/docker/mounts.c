@@ -44,14 +44,17 @@ static bool has_option(const char *options, const char *name)
 }
 
 /* Mode 1777 under root's ownership keeps a call from changing the directory itself, which no wipe undoes. */
-static char *complete_options(const char *given, int64_t bytes)
+static char *complete_options(const char *given, int64_t bytes, bool is_podman)
 {
     struct buf options = {0};
 
     buf_append_text(&options, given);
     if (!has_option(given, "size"))
         buf_printf(&options, ",size=%" PRId64, bytes);
-    if (!has_option(given, "nr_inodes"))
+    if (is_podman &&
+        !has_option(given, "tmpcopyup")) /* it would copy in the image's files, and knows no nr_inodes */
+        buf_append_text(&options, ",notmpcopyup");
+    if (!is_podman && !has_option(given, "nr_inodes"))
         buf_printf(&options, ",nr_inodes=%" PRId64, MAX(bytes / BYTES_PER_INODE, FEWEST_INODES));
     if (!has_option(given, "mode"))
         buf_append_text(&options, ",mode=1777");
@@ -67,7 +70,7 @@ static void add_tmpfs(struct mounts *mounts, const char *target, const char *opt
     if (strlist_has(&mounts->tmpfs_targets, target) || strlist_has(&mounts->volume_targets, target))
         return;
     strlist_add(&mounts->tmpfs_targets, target);
-    strlist_adopt(&mounts->tmpfs_options, complete_options(options, bytes));
+    strlist_adopt(&mounts->tmpfs_options, complete_options(options, bytes, mounts->is_podman));
 }
 
 static const char *options_given_for(const struct spec *spec, const char *target)
@@ -101,11 +104,11 @@ bool mounts_need_workspace(const struct spec *spec)
     return true;
 }
 
-void mounts_plan(struct mounts *mounts, const struct spec *spec, bool image_has_work)
+void mounts_plan(struct mounts *mounts, const struct spec *spec, bool image_has_work, bool is_podman)
 {
     int64_t memory = spec->memory_bytes ?: MEMORY_IF_UNLIMITED;
 
-    *mounts = (struct mounts){0};
+    *mounts = (struct mounts){.is_podman = is_podman};
     for (size_t i = 0; i < spec->volumes.count; i++)
         strlist_adopt(&mounts->volume_targets, target_of(after_colon(spec->volumes.items[i])));
     if (mounts_need_workspace(spec))
