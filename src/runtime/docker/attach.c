@@ -1,5 +1,7 @@
 #include "runtime/docker/attach.h"
 
+#include "base/json.h"
+
 #include <endian.h>
 
 #define END_OF_HEAD "\r\n\r\n"
@@ -32,6 +34,17 @@ static bool is_acceptance(const char *status_line)
            (slice_starts_with(code, SLICE(" 101")) || slice_starts_with(code, SLICE(" 200")));
 }
 
+/* The body is not waited for: a short one comes with the head. */
+static void explain_refusal(const char *status_line, struct slice body, struct error *err)
+{
+    struct slice answer;
+    AUTO_FREE char *message =
+        json_parse(body, &answer, err) ? json_to_text(json_get(answer, "message")) : NULL;
+
+    error_set(err, ERROR_SANDBOX, "the engine refused to attach to the container: %.400s",
+              message ?: status_line);
+}
+
 static enum attach_piece parse_head(struct attach_parser *parser, struct slice *input, struct error *err)
 {
     while (!head_is_complete(&parser->head)) {
@@ -50,7 +63,7 @@ static enum attach_piece parse_head(struct attach_parser *parser, struct slice *
     parser->accepted = is_acceptance(status_line);
     if (parser->accepted)
         return ATTACH_ACCEPTED;
-    error_set(err, ERROR_SANDBOX, "the engine refused to attach to the container: %.120s", status_line);
+    explain_refusal(status_line, *input, err);
     return ATTACH_BROKEN;
 }
 
