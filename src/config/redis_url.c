@@ -328,12 +328,12 @@ char *redis_address_name(const struct redis_address *address)
 
     if (endpoint->unix_path)
         return mem_format("redis+unix://%s?db=%d", endpoint->unix_path, address->database);
-    buf_printf(&name, "%s%s://", endpoint->tls ? "rediss" : "redis", address->sentinels ? "+sentinel" : "");
+    buf_printf(&name, "%s%s://", endpoint->tls ? "rediss" : "redis", address->master_name ? "+sentinel" : "");
     for (size_t i = 0; i < address->sentinel_count; i++) {
         buf_append_text(&name, i > 0 ? "," : "");
         write_host(&name, &address->sentinels[i].endpoint);
     }
-    if (address->sentinels)
+    if (address->master_name)
         buf_printf(&name, "/%s", address->master_name);
     else
         write_host(&name, endpoint);
