@@ -2,6 +2,7 @@
  * whose connections never sit in a fetch. */
 #include "queues/kafka/internal.h"
 
+#include "queues/dead.h"
 #include "queues/kafka/topics.h"
 
 enum {
@@ -9,6 +10,7 @@ enum {
     RETRY_MS = 250,
     OFFSETS_MS = 1000,
     SILENCES_BEFORE_DOWN = 3,
+    DEAD_RECORDS_READ = 1000,
 };
 
 /* The offsets between which some partitions have messages. */
@@ -24,6 +26,12 @@ struct survey {
     bool was_answered;
     struct extents requests; /* of the partitions held */
     struct extents dead;
+    struct dead_count dead_count;
+};
+
+struct counting_walk {
+    struct dead_walk walk;
+    int64_t letters;
 };
 
 static struct extents extents_new(void)
@@ -68,6 +76,35 @@ static int64_t count_from(const struct extents *extents, int index, int64_t offs
     return MAX(end->offset - MAX(start->offset, offset), 0);
 }
 
+static bool count_letter(struct dead_walk *walk, UNUSED const struct dead_letter *letter)
+{
+    CONTAINER_OF(walk, struct counting_walk, walk)->letters++;
+    return false;
+}
+
+/* The topic keeps the letters that were retried or dropped, and marks that say so. Only reading tells them
+ * apart, which is done when it has changed, unless it is long or may not be read. */
+static void count_dead_letters(struct survey *survey)
+{
+    const struct extents *dead = &survey->dead;
+    struct counting_walk counting = {.walk = {DEAD_LIST, count_letter}};
+    int64_t records = 0;
+    int64_t offset_sum = 0;
+    struct error ignored;
+
+    for (int i = 0; i < dead->starts->cnt; i++) {
+        records += count_from(dead, i, 0);
+        offset_sum += dead->starts->elems[i].offset + dead->ends->elems[i].offset;
+    }
+    if (offset_sum == survey->dead_count.offset_sum)
+        return;
+
+    bool was_read = records > 0 && records <= DEAD_RECORDS_READ &&
+                    kafka_dead_walk(survey->queue->config, &counting.walk, &ignored);
+
+    survey->dead_count = (struct dead_count){was_read ? counting.letters : records, offset_sum};
+}
+
 static void ask(void *argument)
 {
     struct survey *survey = argument;
@@ -80,6 +117,8 @@ static void ask(void *argument)
     for (int32_t number = 0; number < partitions; number++)
         extents_add(&survey->dead, dead, number);
     extents_fetch(&survey->dead, survey->rk);
+    if (survey->dead.is_known)
+        count_dead_letters(survey);
     extents_fetch(&survey->requests, survey->rk);
 }
 
@@ -98,23 +137,15 @@ static int64_t count_backlog(const struct kafka_queue *queue, const struct exten
     return count;
 }
 
-static int64_t count_dead_letters(const struct extents *dead)
-{
-    int64_t count = 0;
-
-    for (int i = 0; i < dead->starts->cnt; i++)
-        count += count_from(dead, i, 0);
-    return count;
-}
-
 static void record(struct kafka_queue *queue, const struct survey *survey)
 {
     queue->silences = survey->was_answered ? 0 : MIN(queue->silences + 1, SILENCES_BEFORE_DOWN);
+    queue->dead_count = survey->dead_count;
     if (survey->was_answered)
         queue->queue.health = (struct queue_health){
             .is_connected = true,
             .backlog = survey->requests.is_known ? count_backlog(queue, &survey->requests) : -1,
-            .dead_letters = survey->dead.is_known ? count_dead_letters(&survey->dead) : -1,
+            .dead_letters = survey->dead.is_known ? survey->dead_count.letters : -1,
             .is_partial = true,
         };
     else if (queue->silences == SILENCES_BEFORE_DOWN)
@@ -140,7 +171,8 @@ void health_survey(void *context)
 
     struct survey *survey = mem_alloc(sizeof(*survey));
 
-    *survey = (struct survey){queue, queue->producer->rk, .requests = extents_new(), .dead = extents_new()};
+    *survey = (struct survey){queue, queue->producer->rk, .requests = extents_new(), .dead = extents_new(),
+                              .dead_count = queue->dead_count};
     for (const struct partition *partition = queue->partitions; partition; partition = partition->hh.next)
         extents_add(&survey->requests, queue->config->requests, partition->number);
     kafka_offload(queue->producer, ask, on_answered, survey);

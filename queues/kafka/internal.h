@@ -87,6 +87,11 @@ enum phase {
     PHASE_CLOSED,  /* but for the handles */
 };
 
+struct dead_count {
+    int64_t letters;
+    int64_t offset_sum; /* of the starts and ends of the topic's partitions, when they were counted */
+};
+
 struct kafka_queue {
     struct queue queue;
     struct loop *loop;
@@ -129,6 +134,7 @@ struct kafka_queue {
 
     /* health.c */
     struct timer *survey;
+    struct dead_count dead_count;
     int silences; /* surveys in a row that no broker answered */
 };
 

@@ -111,7 +111,7 @@ def test_the_alerts_fire_when_they_should():
 
 
 @pytest.mark.every_broker
-def test_backlog_jobs_in_flight_and_dead_letters(worker, client, tmp_path):
+def test_backlog_jobs_in_flight_and_dead_letters(toolq, broker, worker, client, tmp_path):
     job = GatedJob(client, tmp_path)
     w = worker(local(max_attempts=1, concurrency=1), http={})
     job.wait_run()
@@ -137,6 +137,9 @@ def test_backlog_jobs_in_flight_and_dead_letters(worker, client, tmp_path):
     wait_metric(w, "toolq_dead_letters", 1)
     wait_metric(w, "toolq_queue_backlog", 0)
     assert Scrape(w)("toolq_container_losses_total") >= 1
+    dropped = toolq("dead", "drop", doomed.id, config={"queues": [broker.queue()]})
+    assert dropped.returncode == 0, dropped.stderr
+    wait_metric(w, "toolq_dead_letters", 0)
 
 
 def test_the_backlog_of_a_redis_that_tells_no_lag(worker, client, redis):
