@@ -87,7 +87,7 @@ static bool count_letter(struct dead_walk *walk, UNUSED const struct dead_letter
 static void count_dead_letters(struct survey *survey)
 {
     const struct extents *dead = &survey->dead;
-    struct counting_walk counting = {.walk = {DEAD_LIST, count_letter}};
+    struct counting_walk counting = {.walk = {.action = DEAD_LIST, .choose = count_letter}};
     int64_t records = 0;
     int64_t offset_sum = 0;
     struct error ignored;
