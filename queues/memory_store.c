@@ -135,7 +135,7 @@ static void close_store(struct store *store)
 
 struct store *memory_store_open(struct loop *loop)
 {
-    static const struct store_ops ops = {submit, close_store};
+    static const struct store_ops ops = {.submit = submit, .close = close_store};
     struct memory_store *memory = mem_alloc(sizeof(*memory));
 
     memory->store = (struct store){.ops = &ops, .address = "self"};

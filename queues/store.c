@@ -60,6 +60,14 @@ void store_broadcast(struct store *store, const struct store_message *message, s
     submit(store, new_message(STORE_BROADCAST, SLICE(""), message), wait);
 }
 
+void store_read_posts(struct store *store, struct store_wait *wait)
+{
+    struct store_request *request = mem_alloc(sizeof(*request));
+
+    request->verb = STORE_READ_POSTS;
+    submit(store, request, wait);
+}
+
 void store_forget(struct store_wait *wait)
 {
     if (wait->request)

@@ -12,7 +12,8 @@ struct store;
 struct store_request;
 
 enum {
-    STORE_BROADCASTS_KEPT = 100000 /* the latest, until a week after the last */
+    STORE_BROADCASTS_KEPT = 100000, /* the latest, until a week after the last */
+    STORE_POSTS_READ = 1000,
 };
 
 /* Someone's interest in the outcome of a request. Its owner embeds it. */
@@ -61,6 +62,10 @@ struct store_ops {
 
     /* Gives what is under way a moment, leaves the pool and calls `closed`, after which the store is gone. */
     void (*close)(struct store *store);
+
+    /* Replaces this worker's post, a line of text for anyone to read. It holds until the worker leaves, or for
+     * the store's `life_seconds`. One that cannot be stored now is dropped. NULL unless the store is shared. */
+    void (*post)(struct store *store, struct slice line);
 };
 
 struct store {
@@ -96,6 +101,9 @@ void store_send(struct store *store, struct slice address, const struct store_me
 
 /* May arrive twice. */
 void store_broadcast(struct store *store, const struct store_message *message, struct store_wait *wait);
+
+/* Gives the posts that hold, one to a line. */
+void store_read_posts(struct store *store, struct store_wait *wait);
 
 /* The request goes on, but `done` is not called. Harmless if none is under way. */
 void store_forget(struct store_wait *wait);

@@ -10,6 +10,7 @@ enum store_verb {
     STORE_SWAP,
     STORE_SEND,
     STORE_BROADCAST,
+    STORE_READ_POSTS,
 };
 
 struct store_request {

@@ -17,6 +17,8 @@ EMBED(leave);
 EMBED_AFTER("", dead);
 EMBED_AFTER("", swap);
 EMBED_AFTER("", send);
+EMBED_AFTER("", post);
+EMBED_AFTER("", posts);
 
 const char *const redis_dead_script = dead_lua;
 
@@ -28,4 +30,6 @@ const char *const redis_queue_scripts[SCRIPT_COUNT] = {
 const char *const redis_store_scripts[STORE_SCRIPT_COUNT] = {
     [STORE_SCRIPT_SWAP] = swap_lua,
     [STORE_SCRIPT_SEND] = send_lua,
+    [STORE_SCRIPT_POST] = post_lua,
+    [STORE_SCRIPT_POSTS] = posts_lua,
 };

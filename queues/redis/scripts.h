@@ -17,6 +17,8 @@ extern const char *const redis_dead_script;
 enum store_script {
     STORE_SCRIPT_SWAP,
     STORE_SCRIPT_SEND,
+    STORE_SCRIPT_POST,
+    STORE_SCRIPT_POSTS,
     STORE_SCRIPT_COUNT
 };
 

@@ -16,6 +16,7 @@ enum {
     CLOSE_PATIENCE_MS = 2000,
     BEATS_PER_LIFE = 5,
     BROADCAST_TTL_MS = 7 * 24 * 3600 * 1000,
+    BOARD_TTL_MS = 60 * 1000, /* longer than any worker's `life_seconds` */
     INBOX_TTL_MS = 2 * GIVE_UP_SECONDS * 1000,
 
     /* After an outage every worker looks dead, and every key may be gone, until the others are back too. */
@@ -43,6 +44,7 @@ struct redis_store {
     bool has_joined;
     bool was_away;
     bool has_warned;
+    bool has_warned_of_post;
     bool has_left;
 };
 
@@ -105,16 +107,50 @@ static void transmit_broadcast(struct redis_store *self, const struct store_requ
     redis_add_number(writer, BROADCAST_TTL_MS);
 }
 
+static void transmit_read_posts(struct redis_store *self, UNUSED const struct store_request *request)
+{
+    redis_eval(self->writer, STORE_SCRIPT_POSTS, 1, 2, on_answer, self);
+    add_key(self, "status", SLICE(""));
+    redis_add_number(self->writer, STORE_POSTS_READ);
+}
+
 static void transmit(struct redis_store *self, struct store_request *request)
 {
     static typeof(transmit_swap) *const transmitters[] = {
         [STORE_SWAP] = transmit_swap,
         [STORE_SEND] = transmit_message,
         [STORE_BROADCAST] = transmit_broadcast,
+        [STORE_READ_POSTS] = transmit_read_posts,
     };
 
     DL_APPEND(self->sent, request);
     transmitters[request->verb](self, request);
+}
+
+/* Whatever Redis says to this, the calls that need the store must not suffer. */
+static void on_posted(void *context, redisReply *reply)
+{
+    struct redis_store *self = context;
+    struct error err;
+
+    if (redis_check(reply, &err) || err.kind == ERROR_UNAVAILABLE || self->has_warned_of_post)
+        return;
+    self->has_warned_of_post = true;
+    log_warning("`toolq status` will not show this worker: %s", err.message);
+}
+
+static void post(struct store *store, struct slice line)
+{
+    struct redis_store *self = CONTAINER_OF(store, struct redis_store, store);
+
+    if (!redis_is_up(self->writer) || self->has_left)
+        return;
+    redis_eval(self->writer, STORE_SCRIPT_POST, 2, 5, on_posted, self);
+    add_key(self, "status", SLICE(""));
+    add_key(self, "status:", slice_of(self->address));
+    redis_add(self->writer, line);
+    redis_add_number(self->writer, (int64_t)(self->config->life_seconds * 1000));
+    redis_add_number(self->writer, BOARD_TTL_MS);
 }
 
 static void on_left(void *context, UNUSED redisReply *reply)
@@ -124,6 +160,7 @@ static void on_left(void *context, UNUSED redisReply *reply)
 
 static void leave(struct redis_store *self)
 {
+    post(&self->store, SLICE(""));
     self->has_left = true;
     redis_command(self->writer, "DEL", 3, on_left, self);
     add_key(self, STORE_WORKER_KEY, slice_of(self->address));
@@ -378,7 +415,7 @@ static void join_pool(struct redis_store *self, struct net *net, const struct re
 
 struct store *redis_store_open(struct net *net, const struct store_config *config, const char *worker)
 {
-    static const struct store_ops ops = {submit, close_store};
+    static const struct store_ops ops = {submit, close_store, post};
     static const struct redis_events writer_events = {on_writer_up, on_writer_down, on_recovered};
     struct redis_options options = {
         .address = config->redis,

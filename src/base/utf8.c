@@ -66,13 +66,28 @@ void utf8_append(struct buf *out, uint32_t code_point)
         buf_append_byte(out, (char)(0x80 | (code_point >> (6 * trailing) & 0x3F)));
 }
 
+/* The marks, embeddings, overrides and isolates that reorder text, and the separators that break a line. */
+static bool steers_text(struct slice character)
+{
+    const unsigned char *bytes = (const unsigned char *)character.data;
+
+    if (character.size != 3 || bytes[0] != 0xE2)
+        return slice_equal(character, SLICE("\xD8\x9C"));
+
+    unsigned code = 0x2000 | (bytes[1] & 0x3FU) << 6 | (bytes[2] & 0x3FU);
+
+    return code == 0x200E || code == 0x200F || (code >= 0x2028 && code <= 0x202E) ||
+           (code >= 0x2066 && code <= 0x2069);
+}
+
 void utf8_append_printable(struct buf *out, struct slice text)
 {
     while (text.size > 0) {
         const unsigned char *bytes = (const unsigned char *)text.data;
         int length = utf8_measure(text);
 
-        if (length < 0 || bytes[0] < 0x20 || bytes[0] == 0x7F || (bytes[0] == 0xC2 && bytes[1] < 0xA0)) {
+        if (length < 0 || bytes[0] < 0x20 || bytes[0] == 0x7F || (bytes[0] == 0xC2 && bytes[1] < 0xA0) ||
+ steers_text(slice_head(text, (size_t)length))) {
             buf_printf(out, "\\x%02x", bytes[0]);
             length = 1;
         } else {
