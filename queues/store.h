@@ -63,8 +63,9 @@ struct store_ops {
     /* Gives what is under way a moment, leaves the pool and calls `closed`, after which the store is gone. */
     void (*close)(struct store *store);
 
-    /* Replaces this worker's post, a line of text for anyone to read. It holds until the worker leaves, or for
-     * the store's `life_seconds`. One that cannot be stored now is dropped. NULL unless the store is shared. */
+    /* Replaces this worker's post, a line of text for anyone to read. It holds until the worker leaves, or
+     * for the store's `life_seconds`. One that cannot be stored now is dropped. NULL unless the store is
+     * shared. */
     void (*post)(struct store *store, struct slice line);
 };
 

@@ -285,9 +285,7 @@ static bool is_up(const struct client *client)
 
 static void probe(struct http_client *http)
 {
-    const char *run_path = http->config->run_path;
-    AUTO_FREE char *path =
-        mem_format("%.*s/health/ready?ignore=broker", (int)(strlen(run_path) - strlen("/run")), run_path);
+    AUTO_FREE char *path = queue_config_path(http->config, "/health/ready?ignore=broker");
     const struct http_request request = {
         .endpoint = &http->config->http, .method = "GET", .path = path, .timeout_ms = PROBE_MS};
 

@@ -127,13 +127,17 @@ static void transmit(struct redis_store *self, struct store_request *request)
     transmitters[request->verb](self, request);
 }
 
-/* Whatever Redis says to this, the calls that need the store must not suffer. */
+/* A refusal does not cost the connection, unless a new one is what it takes to load the scripts again. */
 static void on_posted(void *context, redisReply *reply)
 {
     struct redis_store *self = context;
     struct error err;
 
-    if (redis_check(reply, &err) || err.kind == ERROR_UNAVAILABLE || self->has_warned_of_post)
+    if (redis_check(reply, &err))
+        return;
+    if (strstr(err.message, "NOSCRIPT"))
+        redis_drop(self->writer, &err);
+    if (err.kind == ERROR_UNAVAILABLE || self->has_warned_of_post)
         return;
     self->has_warned_of_post = true;
     log_warning("`toolq status` will not show this worker: %s", err.message);

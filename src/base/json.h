@@ -93,6 +93,9 @@ void json_key(struct buf *out, const char *name);
 /* Appends a comma, unless the object or array being written is still empty. */
 void json_comma(struct buf *out);
 
+/* Begins an object or array, as the member `name`; or if that is NULL, as the next in an array. */
+void json_open(struct buf *out, const char *name, char bracket);
+
 /* Each appends one member. json_put_text() leaves out a NULL. */
 void json_put_text(struct buf *out, const char *name, const char *text);
 void json_put_number(struct buf *out, const char *name, int64_t number);

@@ -59,6 +59,15 @@ void json_key(struct buf *out, const char *name)
     buf_append(out, SLICE("\":"));
 }
 
+void json_open(struct buf *out, const char *name, char bracket)
+{
+    if (name)
+        json_key(out, name);
+    else
+        json_comma(out);
+    buf_append_byte(out, bracket);
+}
+
 void json_put_text(struct buf *out, const char *name, const char *text)
 {
     if (!text)

@@ -87,7 +87,7 @@ void utf8_append_printable(struct buf *out, struct slice text)
         int length = utf8_measure(text);
 
         if (length < 0 || bytes[0] < 0x20 || bytes[0] == 0x7F || (bytes[0] == 0xC2 && bytes[1] < 0xA0) ||
- steers_text(slice_head(text, (size_t)length))) {
+            steers_text(slice_head(text, (size_t)length))) {
             buf_printf(out, "\\x%02x", bytes[0]);
             length = 1;
         } else {

@@ -24,7 +24,7 @@ struct command {
 
 extern const struct command aliases_command, bench_command, cancel_command, check_command, dead_command,
     doctor_command, explain_command, run_command, serve_command, image_command, sweep_command, submit_command,
-    mcp_command;
+    mcp_command, status_command;
 
 /* Every command takes these. Put CLI_COMMON_OPTIONS last in its table of options. */
 #define CLI_COMMON_OPTIONS                                                                                   \

@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 static const struct command *const commands[] = {
-    &serve_command,  &run_command,   &submit_command,  &mcp_command,   &cancel_command,  &dead_command,
-    &doctor_command, &check_command, &explain_command, &image_command, &aliases_command, &sweep_command,
-    &bench_command,  NULL,
+    &serve_command,  &run_command,     &submit_command, &mcp_command,   &status_command,
+    &cancel_command, &dead_command,    &doctor_command, &check_command, &explain_command,
+    &image_command,  &aliases_command, &sweep_command,  &bench_command, NULL,
 };
 
 static void print_usage(FILE *out)

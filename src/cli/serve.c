@@ -4,6 +4,7 @@
 #include "cli/cli.h"
 #include "queues/http/open.h"
 #include "worker/metrics.h"
+#include "worker/status.h"
 #include "worker/worker.h"
 
 struct service {
@@ -136,6 +137,7 @@ static bool start_listening(struct service *service, struct error *err)
                       (struct http_route){"GET", "/health/ready", tell_ready, service, .open = true});
     http_server_route(service->server,
                       (struct http_route){"GET", "/metrics", tell_metrics, service, .lasting = true});
+    status_serve(service->worker, service->server);
     if (http->run)
         worker_add_queue(service->worker, http_queue_open(service->app.loop, service->server, http));
     log_info("listening on http://%s", http_server_address(service->server));

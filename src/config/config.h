@@ -42,6 +42,9 @@ struct queue_config {
 bool queue_config_of_http(struct queue_config *queue, const char *url, const char *token, struct error *err);
 void queue_config_release(struct queue_config *queue);
 
+/* Where that worker serves `route`, such as "/status". To free(). */
+char *queue_config_path(const struct queue_config *queue, const char *route);
+
 struct http_config {
     struct http_server_settings server;
     bool run;            /* it offers POST /run */

@@ -126,6 +126,11 @@ static bool read_url(struct queue_config *queue, CURLU *url)
     return queue->http.tls || strcmp(scheme, "http") == 0;
 }
 
+char *queue_config_path(const struct queue_config *queue, const char *route)
+{
+    return mem_format("%.*s%s", (int)(strlen(queue->run_path) - strlen("/run")), queue->run_path, route);
+}
+
 bool queue_config_of_http(struct queue_config *queue, const char *url, const char *token, struct error *err)
 {
     const char *ca_file = getenv("SSL_CERT_FILE");

@@ -10,11 +10,26 @@ static bool is_worth_retrying(int status)
     return status == HTTP_TOO_MANY || status == HTTP_UNAVAILABLE;
 }
 
+/* What a GET gives may be shown by the status page alone, which may load nothing from elsewhere. */
+static void add_browser_headers(struct MHD_Response *response)
+{
+    MHD_add_response_header(
+        response, "Content-Security-Policy",
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'");
+    MHD_add_response_header(response, "Cross-Origin-Resource-Policy", "same-origin");
+    MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
+    MHD_add_response_header(response, "Cache-Control", "no-store");
+}
+
 static void add_headers(const struct http_incoming *request, const char *content_type)
 {
     struct MHD_Response *response = request->response;
 
     MHD_add_response_header(response, "Content-Type", content_type);
+    if (request->route && strcmp(request->route->method, "GET") == 0)
+        add_browser_headers(response);
     if (is_worth_retrying(request->status))
         MHD_add_response_header(response, "Retry-After", HTTP_RETRY_AFTER_SECONDS);
     if (request->status == HTTP_UNAUTHORIZED)

@@ -37,6 +37,8 @@ void job_deliver(struct job *job, struct slice result, bool is_output, bool dead
                           .follow_up =
                               job->webhook && job_is_with_broker(job) ? callback_write_notice : NULL};
 
+    if (dead && job_is_with_broker(job))
+        status_note_dead(job->delivery, job, result_kind(result));
     job_withdraw(job);
     lanes_move(job, JOB_DELIVERING);
     if (idempotency_keep(job, result, is_output))

@@ -149,6 +149,8 @@ static void discard(struct session *session)
     HASH_DEL(session->worker->sessions, session);
     loop_cancel(session->worker->loop, &session->turn);
     store_forget(&session->wait);
+    free(session->id);
+    free(session->tenant);
     free(session->record);
     free(session->owner);
     free(session);
@@ -182,6 +184,8 @@ static struct session *session_of(const struct job *job)
         return session;
     session = mem_alloc(sizeof(*session));
     session->worker = job->worker;
+    session->id = mem_strdup(job->envelope.session_id);
+    session->tenant = job->envelope.tenant ? mem_strdup(job->envelope.tenant) : NULL;
     memcpy(session->key, key, sizeof(key));
     session->turn = (struct deferred){.run = take_turn, .context = session};
     HASH_ADD_STR(job->worker->sessions, key, session);

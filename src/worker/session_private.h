@@ -12,6 +12,8 @@
 struct session {
     struct worker *worker;
     char key[sizeof(SESSION_KEY_PREFIX) + DIGEST_TEXT_SIZE];
+    char *id;     /* as the caller gave it */
+    char *tenant; /* may be NULL */
     struct job *waiting;
     struct deferred turn;
     struct store_wait wait;
@@ -22,6 +24,7 @@ struct session {
     char *owner; /* the address of another worker */
 
     struct workspace *workspace;
+    int64_t opened_at_us;
     struct job *entered;
     size_t entered_count;
     struct policy *policy;

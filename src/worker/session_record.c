@@ -119,7 +119,7 @@ static void open_workspace(struct session *session)
         return;
     }
     session->worker->session_count++;
-    session->since_us = clock_now_us();
+    session->opened_at_us = session->since_us = clock_now_us();
     session->policy = policy_ref(job->policy);
     session->rule = job->route.target;
     session->allows_file_tools = job->route.builtin == BUILTIN_SHELL || job->route.builtin == BUILTIN_PYTHON;

@@ -32,6 +32,7 @@ void stats_count_result(const struct job *job, enum error_kind kind)
 {
     struct call_stats *stats = stats_for(job);
 
+    status_note_result(job, kind);
     stats->outcomes[kind]++;
     if (job->state != JOB_RUNNING)
         return;

@@ -6,6 +6,7 @@
 #include "net/http.h"
 #include "wire/result.h"
 #include "worker/notice.h"
+#include "worker/status.h"
 
 #include <inttypes.h>
 #include <utlist.h>
@@ -148,6 +149,7 @@ static void bury(struct post *post, const struct error *cause)
     if (log_limit_allows(&post->webhooks->burials))
         log_job(LOG_LEVEL_WARNING, job_id, SLICE(""), "its webhook is now a dead letter: %s", cause->message);
     result_write(&result, &(struct result){.failure = cause, .facts.job_id = job_id});
+    status_note_dead(post->delivery, NULL, cause->kind);
     settle(post, (struct reply){.result = buf_slice(&result), .dead = true});
 }
 

@@ -85,6 +85,7 @@ static void serve(struct worker *worker)
 
     if (worker->state == WORKER_STARTING && has_started(worker)) {
         worker->state = WORKER_SERVING;
+        status_changed(worker->status);
         if (worker->events->ready)
             worker->events->ready(worker->context);
     }
@@ -152,6 +153,7 @@ static void finish_if_closed(struct worker *worker)
     LL_FOREACH_SAFE(worker->sources, source, next)
         free(source);
     webhooks_free(worker->webhooks);
+    status_free(worker->status);
     timer_free(worker->tick);
     timer_free(worker->drain_deadline);
     worker->events->stopped(worker->context, worker->failure.kind ? &worker->failure : NULL);
@@ -379,6 +381,7 @@ struct worker *worker_new(struct net *net, const struct config *config, const ch
     worker->drain_deadline = timer_new(worker->loop, on_change, worker);
     worker->tick = timer_new(worker->loop, on_tick, worker);
     timer_repeat(worker->tick, TICK_MS);
+    worker->status = status_new(worker);
     open_store(worker, net);
     return worker;
 }
@@ -429,6 +432,7 @@ void worker_drain(struct worker *worker, double seconds)
     if (worker->count[JOB_RUNNING] > 0)
         log_info("giving %zu running calls up to %g s", worker->count[JOB_RUNNING], seconds);
     worker->state = WORKER_DRAINING;
+    status_changed(worker->status);
     worker->drain_until_us = until_us;
     timer_start(worker->drain_deadline, (uint64_t)(seconds * 1000));
     worker_changed(worker);

@@ -14,6 +14,7 @@
 #include "worker/live.h"
 #include "worker/session.h"
 #include "worker/stats.h"
+#include "worker/status.h"
 #include "worker/webhook.h"
 #include "worker/worker.h"
 
@@ -144,6 +145,7 @@ struct worker {
 
     struct worker_stats stats;
     struct log_limit failures[OUTCOME_COUNT];
+    struct status *status;
 
     struct deferred advance;
     struct timer *tick;
