@@ -112,6 +112,7 @@ function drawTiles({ totals, lately, queues }) {
     ["Run time, p99", duration(lately.p99_us)],
     ["Running", number(totals.running)],
     ["Waiting", number(backlogs.reduce((sum, backlog) => sum + backlog, totals.waiting))],
+    ["Sessions", number(totals.sessions)],
   ];
   byId("tiles").replaceChildren(
     ...tiles.map(([name, value]) => element("div", "card", element("dt", "", name), element("dd", "", value))));
@@ -119,32 +120,45 @@ function drawTiles({ totals, lately, queues }) {
 
 // Charts
 
-function roundUp(value) {
-  const power = 10 ** Math.floor(Math.log10(value));
-  return power * [1, 2, 4, 6, 8, 10].find(factor => factor * power >= value);
+// A scale has `ticks` to mark, and gives a value's `height` from 0 to 1.
+
+function linearScale(values) {
+  const most = Math.max(1, ...values), power = 10 ** Math.floor(Math.log10(most));
+  const top = power * [1, 2, 4, 6, 8, 10].find(factor => factor * power >= most);
+  return { ticks: [0, top / 2, top], height: value => value / top };
+}
+
+// A p99 can be a thousand times the p50.
+function logScale(values) {
+  const powers = values.length ? values.map(us => Math.log10(Math.max(us, 100))) : [3, 5];
+  const low = Math.floor(Math.min(...powers)), high = Math.max(Math.ceil(Math.max(...powers)), low + 1);
+  return {
+    ticks: Array.from({ length: high - low + 1 }, (_, i) => 10 ** (low + i)),
+    height: us => Math.max(Math.log10(us) - low, 0) / (high - low),
+  };
 }
 
 // `series` has values by tone, oldest first. One that is undefined leaves a gap.
-function drawChart(box, series, format, leastTop, stepMs) {
+function drawChart(box, series, makeScale, format, stepMs) {
   const left = 54, right = box.clientWidth - 2, top = 8, bottom = box.clientHeight - 20;
-  const highest = roundUp(Math.max(leastTop, ...Object.values(series).flat().map(value => value ?? 0)));
+  const scale = makeScale(Object.values(series).flat().filter(value => value !== undefined));
   const steps = series.main.length;
   const x = index => left + ((right - left) * index) / (steps - 1);
-  const y = value => bottom - ((bottom - top) * value) / highest;
+  const y = value => bottom - (bottom - top) * scale.height(value);
   const label = (x, y, anchor, words) => shape("text", { x, y, "text-anchor": anchor }, words);
   const svg = shape("svg", { role: "img", "aria-label": box.previousElementSibling.textContent });
 
-  for (const value of [0, highest / 2, highest])
+  for (const value of scale.ticks)
     svg.append(
       shape("line", { x1: left, x2: right, y1: y(value), y2: y(value) }),
-      label(left - 8, y(value) + 4, "end", value ? format(value) : "0"));
+      label(left - 8, y(value) + 4, "end", format(value)));
   svg.append(
     label(left, bottom + 16, "start", `${duration(steps * stepMs * 1000)} ago`),
     label(right, bottom + 16, "end", "now"));
   for (const [tone, values] of Object.entries(series)) {
     const move = (value, i) => `${values[i - 1] === undefined ? "M" : "L"}${x(i)} ${y(value)}h0`;
     const d = values.map((value, i) => (value === undefined ? "" : move(value, i))).join("");
-    if (tone === "main" && !values.includes(undefined))
+    if (tone === "main" && makeScale === linearScale)
       svg.append(shape("path", { class: "area main", d: `${d}V${bottom}H${left}Z` }));
     svg.append(shape("path", { class: `curve ${tone}`, d }));
   }
@@ -154,8 +168,9 @@ function drawChart(box, series, format, leastTop, stepMs) {
 function drawCharts({ history, step_ms }) {
   const each = key => history.map(point => point[key]);
   const rate = key => each(key).map(calls => (calls * 1000) / step_ms);
-  drawChart(byId("rate"), { bad: rate("errors"), main: rate("calls") }, number, 1, step_ms);
-  drawChart(byId("latency"), { second: each("p99_us"), main: each("p50_us") }, duration, 1000, step_ms);
+  const errors = rate("errors").map((value, i, all) => (value || all[i - 1] || all[i + 1] ? value : undefined));
+  drawChart(byId("rate"), { main: rate("calls"), bad: errors }, linearScale, number, step_ms);
+  drawChart(byId("latency"), { second: each("p99_us"), main: each("p50_us") }, logScale, duration, step_ms);
 }
 
 // Asking
