@@ -5,6 +5,9 @@ if earlier then
     redis.call('XDEL', KEYS[1], earlier)
 end
 if ARGV[1] == '' then
+    if redis.call('XLEN', KEYS[1]) == 0 then
+        redis.call('DEL', KEYS[1])
+    end
     return redis.call('DEL', KEYS[2])
 end
 local id = redis.call('XADD', KEYS[1], '*', 'life', ARGV[2], 'post', ARGV[1])

@@ -56,19 +56,11 @@ static void put_rules(struct writer *writer)
     buf_append_byte(writer->out, ']');
 }
 
-static char *place_of(const struct config *config, const struct queue *queue)
-{
-    for (size_t i = 0; i < config->queue_count; i++)
-        if (config->queues[i].name == queue->name)
-            return queue_config_place(&config->queues[i]);
-    return mem_strdup(queue->name);
-}
-
 static void put_queue(void *context, const struct queue *queue)
 {
     struct writer *writer = context;
     const struct queue_health *health = &queue->health;
-    AUTO_FREE char *place = place_of(writer->worker->config, queue);
+    AUTO_FREE char *place = queue_config_place(queue->config);
     struct buf *out = writer->out;
 
     writer->lacks_broker |= !health->is_connected;

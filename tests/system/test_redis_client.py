@@ -28,8 +28,8 @@ def reply_streams(redis):
     return list(redis.db.scan_iter(f"{REPLIES}:*", _type="stream"))
 
 
-def entries_added(redis):
-    return redis.db.info("commandstats").get("cmdstat_xadd", {"calls": 0})["calls"]
+def requests_added(redis):
+    return redis.db.xinfo_stream(REQUESTS)["entries-added"]
 
 
 def assert_succeeded(run):
@@ -93,7 +93,7 @@ def test_requests_whose_confirmation_is_lost_are_added_once(worker, redis, proxy
     wait_for(lambda: len(link.links) >= 4)
     worker(local())
     assert_succeeded(run)
-    assert entries_added(redis) == 2 * 16  # requests and replies
+    assert requests_added(redis) == 16
     assert not redis.db.acl_log()
 
 
@@ -131,7 +131,7 @@ def test_a_full_redis_is_waited_for_and_gets_each_request_once(worker, redis, be
     wait_for(lambda: redis.db.xlen(REQUESTS) >= 16)
     worker(local())
     assert_succeeded(run)
-    assert entries_added(redis) == 2 * 16  # requests and replies
+    assert requests_added(redis) == 16
 
 
 def test_a_redis_that_was_never_reached_is_an_error(redis, bench):

@@ -108,7 +108,7 @@ def test_the_pool_is_added_up(worker, client, redis, report, toolq, store, tmp_p
     report(lambda r: column(r["workers"], "state") == ["draining"])
     job.finish()
     assert [w.wait_exit() for w in workers] == [0, 0]
-    assert redis.db.keys(f"{BOARD}:*") == []
+    assert redis.db.keys(f"{BOARD}*") == []
     assert toolq("status", config=store).stdout == "No worker is running on this store.\n"
 
 
