@@ -12,11 +12,14 @@ enum {
     HOLD_BYTES = 16 * 1024,
 };
 
-/* The worker is told when a call sleeps, for then there is room for another. Long calls are seen less often.
+/* The worker is told when a call sleeps, for then there is room for another. Long calls are seen less often,
+ * and one that sleeps least of all: a thousand may do so, and late news of a waking costs only a container.
  */
 enum {
     FIRST_LOOK_US = 10000,
-    LONGEST_LOOK_US = 1000000
+    LONGEST_LOOK_US = 1000000,
+    LONGEST_LOOK_ASLEEP_US = 30000000,
+    LOOK_BACKOFF_ASLEEP = 4,
 };
 
 enum {
@@ -225,6 +228,20 @@ static void flush_or_hold(struct keeper *keeper)
     link_flush(link);
 }
 
+static void inspect_sleep(struct keeper *keeper, int64_t now_us)
+{
+    struct call *call = &keeper->call;
+
+    if (tree_is_asleep(&call->tree) != call->asleep) {
+        call->asleep = !call->asleep;
+        call->asleep_since_us = now_us;
+        frame_put(&keeper->link->output, FRAME_ASLEEP, call->id, BYTES_OF(call->asleep));
+    }
+    if (call->asleep)
+        call->presumed_asleep_us =
+            now_us + MIN(LOOK_BACKOFF_ASLEEP * (now_us - call->asleep_since_us), LONGEST_LOOK_ASLEEP_US);
+}
+
 static void look_for_sleep(struct keeper *keeper)
 {
     struct call *call = &keeper->call;
@@ -232,13 +249,13 @@ static void look_for_sleep(struct keeper *keeper)
 
     if (now_us < call->look_us)
         return;
-    call->look_us = now_us + MIN(now_us - call->started_us, LONGEST_LOOK_US);
     if (call->tree.root)
         zygote_nudge(&keeper->python.zygote);
-    if (tree_is_asleep(&call->tree) == call->asleep)
-        return;
-    call->asleep = !call->asleep;
-    frame_put(&keeper->link->output, FRAME_ASLEEP, call->id, BYTES_OF(call->asleep));
+    if (now_us >= call->presumed_asleep_us)
+        inspect_sleep(keeper, now_us);
+    call->look_us = now_us + MIN(now_us - call->started_us, LONGEST_LOOK_US);
+    if (!call->tree.root) /* no zygote to nudge */
+        call->look_us = MAX(call->look_us, call->presumed_asleep_us);
 }
 
 static int64_t next_duty_us(const struct keeper *keeper)

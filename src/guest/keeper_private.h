@@ -27,6 +27,8 @@ struct call {
     int64_t started_us;
     int64_t flushed_us;
     int64_t look_us; /* when to see next whether it sleeps */
+    int64_t asleep_since_us;
+    int64_t presumed_asleep_us; /* until when it is not worth looking */
     bool started, cancelled, faulted, asleep;
     bool said_waiting, said_started;
 };

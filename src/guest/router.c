@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <sys/epoll.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -16,12 +17,20 @@ enum {
     FD_OUTPUT,
     FD_SIGNALS,
     FD_RESIDENT,
+    FD_KEEPERS,
     FD_SERVER,
     FIXED_FDS = FD_SERVER + SERVER_FDS
 };
 
-void slot_disconnect(struct slot *slot)
+enum {
+    KEEPERS_PER_TURN = 64
+};
+
+/* Closing alone would leave it in the set for as long as any child has a copy. */
+void slot_disconnect(struct router *router, struct slot *slot)
 {
+    if (router->epoll >= 0 && slot->link.input_fd >= 0)
+        epoll_ctl(router->epoll, EPOLL_CTL_DEL, slot->link.input_fd, NULL);
     fs_close(&slot->link.input_fd);
     fs_close(&slot->far_end);
     link_free(&slot->link);
@@ -40,8 +49,9 @@ static _Noreturn void become_keeper(struct router *router, unsigned index)
     inquiries_free(&router->inquiries);
     background_free(&router->background);
     router->slots[index].far_end = -1;
+    fs_close(&router->epoll);
     for (unsigned i = 0; i < router->used; i++)
-        slot_disconnect(&router->slots[i]);
+        slot_disconnect(router, &router->slots[i]);
 
     /* Let go of the worker's channel, but keep its numbers taken. */
     link_free(router->link);
@@ -71,6 +81,8 @@ static bool start_keeper(struct router *router, unsigned index)
             return false;
         slot->link = link_open(ends[0], ends[0], false);
         slot->far_end = ends[1];
+        if (epoll_ctl(router->epoll, EPOLL_CTL_ADD, ends[0], &(struct epoll_event){EPOLLIN, {slot}}) < 0)
+            return false;
     }
     router->used = MAX(router->used, index + 1);
 
@@ -91,13 +103,20 @@ void router_find_keeper(struct router *router, unsigned index)
     slot->call.orphaned = true;
     slot->call.fork_error = errno;
     router->used = MAX(router->used, index + 1);
-    slot_disconnect(slot);
+    slot_disconnect(router, slot);
+}
+
+static bool has_call(const struct slot *slot, uint32_t id)
+{
+    return slot->call.state != CALL_NONE && slot->call.id == id && !slot->call.process;
 }
 
 static struct slot *slot_of(struct router *router, uint32_t id)
 {
+    if (has_call(router->newest, id))
+        return router->newest;
     for (struct slot *slot = router->slots; slot < router->slots + router->used; slot++)
-        if (slot->call.state != CALL_NONE && slot->call.id == id && !slot->call.process)
+        if (has_call(slot, id))
             return slot;
     return NULL;
 }
@@ -117,6 +136,7 @@ static struct slot *admit(struct router *router, uint32_t id)
             .earlier_oom_kills = oom_kills(&router->guest->oom),
         };
         router_find_keeper(router, i);
+        router->newest = slot;
         return slot;
     }
     router->link->closed = true;
@@ -246,7 +266,6 @@ static void await_events(struct router *router)
 {
     struct link *link = router->link;
     struct pollfd *fds = router->fds;
-    short wanted = link_is_congested(link) ? 0 : POLLIN;
     int64_t silence_us = link_check_silence(link);
     int64_t server_us = server_watch(router->server, &fds[FD_SERVER]);
 
@@ -254,16 +273,35 @@ static void await_events(struct router *router)
     fds[FD_OUTPUT] = (struct pollfd){link->output.size > 0 ? link->output_fd : -1, POLLOUT, 0};
     fds[FD_RESIDENT] = resident_watch(&router->server->resident);
     fds[FD_SIGNALS] = (struct pollfd){router->signals, POLLIN, 0};
-    for (unsigned i = 0; i < router->used; i++) {
-        const struct slot *slot = &router->slots[i];
-        short events = (short)(wanted | (slot->link.output.size > 0 ? POLLOUT : 0));
-
-        fds[FIXED_FDS + i] =
-            (struct pollfd){slot->call.state == CALL_NONE ? -1 : slot->link.input_fd, events, 0};
-    }
-    poll_until(fds, FIXED_FDS + router->used,
+    fds[FD_KEEPERS] = (struct pollfd){link_is_congested(link) ? -1 : router->epoll, POLLIN, 0};
+    poll_until(fds, FIXED_FDS + router->blocked,
                router->sweep_end_us ? clock_now_us() + TREE_RETRY_MS * US_PER_MS
                                     : MIN(MIN(silence_us, server_us), router->inquiries_us));
+}
+
+static void hear_keepers(struct router *router)
+{
+    struct epoll_event events[KEEPERS_PER_TURN];
+    int count = epoll_wait(router->epoll, events, KEEPERS_PER_TURN, 0);
+
+    for (int i = 0; i < count; i++) {
+        struct slot *slot = events[i].data.ptr;
+
+        if (link_receive(&slot->link))
+            router_pass_to_worker(router, slot);
+    }
+}
+
+static void write_to_keepers(struct router *router)
+{
+    router->blocked = 0;
+    for (struct slot *slot = router->slots; slot < router->slots + router->used; slot++) {
+        if (slot->call.process && slot->call.process->doomed && !slot->call.cancelled)
+            cancel(slot);
+        link_flush(&slot->link);
+        if (slot->link.output.size > 0)
+            router->fds[FIXED_FDS + router->blocked++] = (struct pollfd){slot->link.output_fd, POLLOUT, 0};
+    }
 }
 
 static void turn(struct router *router)
@@ -275,9 +313,8 @@ static void turn(struct router *router)
     server_tend(router->server, &router->fds[FD_SERVER], router->link);
     if (router->fds[FD_RESIDENT].revents)
         resident_answer_door(router->server);
-    for (unsigned i = 0; i < router->used; i++)
-        if ((router->fds[FIXED_FDS + i].revents & POLLIN) && link_receive(&router->slots[i].link))
-            router_pass_to_worker(router, &router->slots[i]);
+    if (router->fds[FD_KEEPERS].revents)
+        hear_keepers(router);
     if (router->fds[FD_SIGNALS].revents) {
         router->link->closed |= signals_take(router->signals);
         router_reap(router);
@@ -288,11 +325,7 @@ static void turn(struct router *router)
         pass_to_keeper(router, &frame);
     router_tend_orphans(router);
     router->inquiries_us = inquiries_tend(&router->inquiries);
-    for (struct slot *slot = router->slots; slot < router->slots + router->used; slot++) {
-        if (slot->call.process && slot->call.process->doomed && !slot->call.cancelled)
-            cancel(slot);
-        link_flush(&slot->link);
-    }
+    write_to_keepers(router);
 }
 
 bool router_run(const struct guest *guest, struct link *link, int signals, struct server *server,
@@ -301,6 +334,7 @@ bool router_run(const struct guest *guest, struct link *link, int signals, struc
     AUTO_FREE struct slot *slots = mem_alloc(guest->slots * sizeof(*slots));
     AUTO_FREE pid_t *keepers = mem_alloc(guest->slots * sizeof(*keepers));
     AUTO_FREE struct pollfd *fds = mem_alloc((FIXED_FDS + guest->slots) * sizeof(*fds));
+    AUTO_CLOSE int epoll = epoll_create1(EPOLL_CLOEXEC);
     struct router router = {.guest = guest,
                             .link = link,
                             .signals = signals,
@@ -309,12 +343,14 @@ bool router_run(const struct guest *guest, struct link *link, int signals, struc
                             .inquiries = {.background = &router.background, .oom = &guest->oom},
                             .inquiries_us = NEVER,
                             .slots = slots,
+                            .newest = slots,
+                            .epoll = epoll,
                             .keepers = keepers,
                             .fds = fds};
 
     for (unsigned i = 0; i < guest->slots; i++)
         slots[i] = (struct slot){.link = {.input_fd = -1, .output_fd = -1}, .far_end = -1};
-    if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 || !start_keeper(&router, 0))
+    if (epoll < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 || !start_keeper(&router, 0))
         return error_from_errno(err, "cannot start a process");
     frame_put(&link->output, FRAME_HELLO, 0, SLICE(""));
     while (!link->closed)

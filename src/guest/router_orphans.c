@@ -38,7 +38,7 @@ static void bury_keeper(struct router *router, unsigned index)
         router_find_keeper(router, index);
         return;
     }
-    slot_disconnect(slot);
+    slot_disconnect(router, slot);
     slot->call.orphaned = true;
     start_sweep(router);
 }

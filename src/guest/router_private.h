@@ -47,14 +47,17 @@ struct router {
     unsigned used; /* slots past this have never had a keeper */
     struct slot *slots;
     pid_t *keepers;       /* of each slot, or 0 */
-    struct pollfd *fds;   /* FIXED_FDS, then one for each slot */
+    struct slot *newest;  /* where the last call went, and so where the next frame is likely to go */
+    int epoll;            /* has every keeper's link, so that the silent ones cost a wait nothing */
+    struct pollfd *fds;   /* FIXED_FDS, then one for each link that is blocked */
+    unsigned blocked;     /* links that could not take all their output */
     int64_t sweep_end_us; /* while a dead keeper's processes are being killed, when to give up; else 0 */
     bool has_survivors;
 };
 
 /* router.c */
 
-void slot_disconnect(struct slot *slot);
+void slot_disconnect(struct router *router, struct slot *slot);
 
 /* Starts a keeper for the slot if it has none. If that fails, its call is an orphan. */
 void router_find_keeper(struct router *router, unsigned index);
