@@ -24,6 +24,7 @@ struct http_request {
 
 enum {
     HTTP_OK = 200,
+    HTTP_NOT_MODIFIED = 304,
     HTTP_UNAUTHORIZED = 401,
     HTTP_FORBIDDEN = 403,
     HTTP_NOT_FOUND = 404,

@@ -48,6 +48,37 @@ def test_a_restart_amid_starts_loses_no_job_and_leaves_no_container(own_engine, 
     assert w.containers() == []
 
 
+@pytest.mark.once
+def test_a_restart_leaves_none_of_our_volumes_and_all_of_other_peoples(own_engine, worker, client):
+    theirs = own_engine.request("POST", "/volumes/create", {})["Name"]
+    before = own_engine.volumes()
+    w = worker(options={"workdir": "/workspace", "mode": "warm", "read_only": True, "spares": 0})
+    assert client.shell("true")["success"]
+    ours = own_engine.volumes() - before
+    assert len(ours) == 2
+    own_engine.stop()
+    w.wait_log(DOWN)
+    own_engine.start()
+    wait_for(lambda: not ours & own_engine.volumes())
+    own_engine.request("DELETE", f"/volumes/{theirs}")  # fails if it is gone
+
+
+def test_a_volume_that_outlasted_its_container_is_swept(worker, engine):
+    name = engine.request("POST", "/volumes/create", {"Labels": {"toolq.managed": "true"}})["Name"]
+    worker(options={"spares": 0}).wait_log(f"removed the abandoned volume {name[:12]}")
+    assert name not in engine.volumes()
+
+
+def test_a_start_whose_answer_is_lost_is_no_failure(worker, client, engine, proxy):
+    link = proxy(engine)
+    w = worker(options={"docker_host": f"tcp://127.0.0.1:{link.port}", "spares": 0})
+    link.drop_answers_after(b"/start ")
+    job = client.send_shell("echo hi")
+    (started,) = wait_for(lambda: [c["Id"] for c in w.containers() if c["State"] == "running"])
+    next(each for each in link.links if each.drops_answers).reset()
+    assert client.result(job).metadata["container_id"] == started
+
+
 def test_a_call_cut_off_by_a_stopping_engine_blames_the_engine(own_engine, worker, client):
     w = worker(one_attempt(spares=0, max_containers=1))
     container = client.shell("true").metadata["container_id"]

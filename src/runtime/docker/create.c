@@ -159,9 +159,30 @@ static void put_depot(struct buf *out, const char *directory)
 {
     AUTO_FREE char *hosts = mem_format("%s/" UPLOAD_HOSTS, directory);
 
-    json_put_raw(out, "Mounts", SLICE("["));
     put_read_only_bind(out, directory, UPLOAD_DIRECTORY);
     put_read_only_bind(out, hosts, "/etc/" UPLOAD_HOSTS);
+}
+
+/* The engine fills it from the image, and removes it with the container. When it does not, the label lets the
+ * sweep find it. */
+static void put_anonymous_volume(struct buf *out, const char *target)
+{
+    json_comma(out);
+    buf_append_text(out,
+                    "{\"Type\":\"volume\",\"VolumeOptions\":{\"Labels\":{\"" LABEL_MANAGED "\":\"true\"}}");
+    json_put_text(out, "Target", target);
+    close_object(out);
+}
+
+static void put_own_mounts(struct buf *out, const struct create_request *request)
+{
+    json_put_raw(out, "Mounts", SLICE("["));
+    if (request->depot)
+        put_depot(out, request->depot);
+    if (upload_kind_for(request->spec) == UPLOAD_TO_VOLUME)
+        put_anonymous_volume(out, UPLOAD_DIRECTORY);
+    if (mounts_need_workspace(request->spec))
+        put_anonymous_volume(out, request->spec->workdir);
     buf_append_byte(out, ']');
 }
 
@@ -220,27 +241,8 @@ static void put_host_config(struct buf *out, const struct create_request *reques
         put_gpus(out, &spec->gpus);
     put_limits(out, request);
     put_mounts(out, spec, mounts);
-    if (request->depot)
-        put_depot(out, request->depot);
+    put_own_mounts(out, request);
     put_network(out, spec);
-    close_object(out);
-}
-
-static void put_anonymous_volume(struct buf *out, const char *target)
-{
-    json_comma(out);
-    json_quote(out, slice_of(target));
-    buf_append_text(out, ":{}");
-}
-
-/* The engine fills each from the image, and removes it with the container. */
-static void put_anonymous_volumes(struct buf *out, const struct spec *spec)
-{
-    open_object(out, "Volumes");
-    if (upload_kind_for(spec) == UPLOAD_TO_VOLUME)
-        put_anonymous_volume(out, UPLOAD_DIRECTORY);
-    if (mounts_need_workspace(spec))
-        put_anonymous_volume(out, spec->workdir);
     close_object(out);
 }
 
@@ -257,7 +259,6 @@ void create_write_body(struct buf *out, const struct create_request *request)
     put_labels(out, request);
     if (is_isolated(spec))
         json_put_text(out, "Hostname", ISOLATED_HOSTNAME);
-    put_anonymous_volumes(out, spec);
 
     /* The container still gets a network namespace and its loopback, in half the time. */
     put_flag(out, "NetworkDisabled", upload == UPLOAD_WITH_HOSTS);

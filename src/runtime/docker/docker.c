@@ -1,6 +1,7 @@
 #include "runtime/docker/docker.h"
 
 #include "runtime/docker/sweep.h"
+#include "runtime/docker/volume_sweep.h"
 
 static void announce(void *context)
 {
@@ -16,6 +17,7 @@ static void on_engine_changed(struct engine *engine)
 
     loop_defer(docker->loop, &docker->announce);
     sweep_follow_engine(docker->sweep);
+    volume_sweep_follow_engine(docker->volume_sweep);
     removals_follow_engine(&docker->removals);
     if (!engine_is_up(engine)) {
         docker_containers_lose_engine(docker);
@@ -30,6 +32,7 @@ static void close_runtime(struct runtime *runtime)
     loop_cancel(docker->loop, &docker->announce);
     depot_free(docker->depot);
     sweep_free(docker->sweep);
+    volume_sweep_free(docker->volume_sweep);
     removals_clear(&docker->removals);
     images_clear(&docker->images);
     engine_close(&docker->engine);
@@ -62,6 +65,7 @@ struct runtime *docker_runtime_open(struct net *net, const char *host, const cha
         return NULL;
     }
     docker->sweep = sweep_new(&docker->engine, docker_has_container, docker);
+    docker->volume_sweep = volume_sweep_new(&docker->engine);
     docker->depot = depot_new(docker);
     return &docker->runtime;
 }

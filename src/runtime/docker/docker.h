@@ -16,6 +16,7 @@ struct docker {
     struct uploads uploads;
     struct removals removals;
     struct sweep *sweep;
+    struct volume_sweep *volume_sweep;
     struct depot *depot;
     struct docker_container *containers;
     struct strlist warnings; /* the engine's, that have been logged */

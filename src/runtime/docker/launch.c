@@ -33,9 +33,10 @@ static bool succeeded(struct docker_container *container, const struct http_resp
     return false;
 }
 
+/* libcurl sends a request again if its connection breaks, and the first may have done the work. */
 static void on_started(struct docker_container *container, const struct http_response *response)
 {
-    if (!succeeded(container, response, "start"))
+    if (response->status != HTTP_NOT_MODIFIED && !succeeded(container, response, "start"))
         return;
     if (!container->stream) {
         container_explain_exit(container);

@@ -9,10 +9,11 @@ import threading
 class Link:
     """One connection through the proxy."""
 
-    def __init__(self, near, target, silent):
+    def __init__(self, near, target, silent, triggers):
         self.near = near
         self.far = socket.socket(socket.AF_UNIX if isinstance(target, str) else socket.AF_INET)
         self.silent = silent
+        self.triggers = triggers
         self.drops_answers = False
         self.was_reset = False
         self.thread = threading.Thread(target=self.run, args=(target,), daemon=True)
@@ -29,6 +30,9 @@ class Link:
     def copy(self, source, sink):
         with contextlib.suppress(OSError):
             while data := source.recv(65536):
+                if self.triggers and self.triggers[0] in data:
+                    self.triggers.pop(0)
+                    self.drops_answers = True
                 if not (self.silent or (self.drops_answers and sink is self.near)):
                     sink.sendall(data)
         # A silent link keeps even the server's hang-up from the client.
@@ -54,6 +58,7 @@ class Proxy:
         self.target = target
         self.links = []  # one for each connection ever accepted
         self.silent = False
+        self.triggers = []
         self.lock = threading.Lock()
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.port = self.listener.getsockname()[1]
@@ -75,7 +80,7 @@ class Proxy:
                 near, _ = self.listener.accept()
                 near.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 with self.lock:
-                    self.links.append(Link(near, self.target, self.silent))
+                    self.links.append(Link(near, self.target, self.silent, self.triggers))
 
     def silence(self):
         """Drops every byte, both ways, on open connections and new ones."""
@@ -89,6 +94,10 @@ class Proxy:
         with self.lock:
             for link in self.links:
                 link.drops_answers = True
+
+    def drop_answers_after(self, text):
+        """The same, on the next connection to carry those bytes."""
+        self.triggers.append(text)
 
     def restore(self):
         """Lets new connections work. Those that were silenced stay so, as after a firewall forgot them."""
