@@ -20,7 +20,7 @@ from confluent_kafka import (
     Producer,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from .client import Client
 from .paths import ROOT
@@ -56,17 +56,22 @@ def classpath():
     return subprocess.check_output([ROOT / "scripts/kafka"], text=True).strip() + "/*"
 
 
+def listener_list(ports):
+    return ",".join(f"{name}://127.0.0.1:{port}" for name, port in ports.items())
+
+
 class KafkaServer:
     """As a context manager: one running KRaft node on loopback.
 
-    `listeners` maps the names of further listeners to ports. In a property's name, `_` stands for `.`,
-    unless the name has dots already.
+    `listeners` maps the names of further listeners to ports, and `advertised` to the ports of proxies in
+    front of them. In a property's name, `_` stands for `.`, unless the name has dots already.
     """
 
-    def __init__(self, directory, listeners=None, jvm=QUICK_JVM, **properties):
+    def __init__(self, directory, listeners=None, advertised=None, jvm=QUICK_JVM, **properties):
         directory.mkdir(parents=True, exist_ok=True)
         self.directory = directory
         self.listeners = listeners or {}
+        self.advertised = advertised or {}
         self.jvm = jvm
         self.properties = {k if "." in k else k.replace("_", "."): v for k, v in properties.items()}
         self.config_path = directory / "server.properties"
@@ -78,11 +83,10 @@ class KafkaServer:
         self.bootstrap = f"127.0.0.1:{self.port}"
         self.url = f"kafka://{self.bootstrap}"
         ports = {"PLAINTEXT": self.port} | self.listeners
-        public = ",".join(f"{name}://127.0.0.1:{port}" for name, port in ports.items())
         properties = PROPERTIES | {
             "controller.quorum.voters": f"1@127.0.0.1:{controller}",
-            "listeners": f"{public},CONTROLLER://127.0.0.1:{controller}",
-            "advertised.listeners": public,
+            "listeners": listener_list(ports | {"CONTROLLER": controller}),
+            "advertised.listeners": listener_list(ports | self.advertised),
             "log.dirs": self.directory / "data",
         }
         self.config_path.write_text("".join(f"{k}={v}\n" for k, v in (properties | self.properties).items()))
@@ -192,6 +196,12 @@ class KafkaServer:
                 elif message.partition() in unread:
                     unread.remove(message.partition())
         return messages
+
+    def end_offsets(self, topic):
+        """Of each partition."""
+        latest = {TopicPartition(topic, number): OffsetSpec.latest() for number in self.partitions_of(topic)}
+        answers = self.admin.list_offsets(latest, request_timeout=PATIENCE)
+        return {place.partition: answer.result().offset for place, answer in answers.items()}
 
     def commits(self, group):
         """The offset and metadata of each partition, by an OffsetFetch of version 2.

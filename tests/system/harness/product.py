@@ -13,6 +13,7 @@ from .http_client import HttpClient
 from .paths import BINARY
 from .process import PATIENCE, Process
 
+READY = r"(?<!not )\bready\b"
 SANITIZER_REPORT = re.compile(r"(ERROR|SUMMARY): \w+Sanitizer|: runtime error: ")
 
 
@@ -105,7 +106,11 @@ class Worker(Process):
         return self.wait_until(lambda: re.search(pattern, self.log), f"{pattern!r} in the worker's log")
 
     def wait_ready(self):
-        self.wait_log(r"(?<!not )\bready\b")
+        self.wait_log(READY)
+
+    @property
+    def is_ready(self):
+        return bool(re.search(READY, self.log))
 
     @property
     def url(self):

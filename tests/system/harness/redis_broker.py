@@ -51,6 +51,10 @@ class RedisServer:
         self.process.stop()
         self.db.connection_pool.disconnect()
 
+    def kill(self):
+        self.process.kill()
+        self.db.connection_pool.disconnect()
+
     def restart(self, keep_data=True):
         self.stop()
         if not keep_data:
