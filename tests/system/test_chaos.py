@@ -14,11 +14,10 @@ pytestmark = pytest.mark.once
 
 JOBS = 3000
 
-# Kafka is slow to start, and the engine's faults are the same under either broker.
+# Kafka is too slow to start twice, and the engine's faults are the same under either broker.
 ON_KAFKA = [
     faults.kill_worker,
     faults.pause_worker,
-    faults.restart_broker,
     faults.reset_broker_link,
     faults.drop_broker_answers,
     faults.remove_container,
