@@ -24,7 +24,6 @@ static int compare_members(const void *left, const void *right)
 
 static void put_value(struct buf *out, struct slice value, int levels);
 
-/* NOLINTBEGIN(misc-no-recursion): no deeper than LEVELS */
 static void put_object(struct buf *out, struct slice object, int levels)
 {
     AUTO_BUF struct buf list = {0};
@@ -59,7 +58,6 @@ static void put_value(struct buf *out, struct slice value, int levels)
     }
     buf_append_byte(out, ';');
 }
-/* NOLINTEND(misc-no-recursion) */
 
 void envelope_fingerprint(const struct envelope *envelope, char out[DIGEST_TEXT_SIZE])
 {

@@ -25,4 +25,4 @@
 struct queue *inbox_open(struct loop *loop, struct store *store);
 
 /* Ignores the topics that are for a sender. */
-void inbox_receive(struct queue *inbox, const struct store_message *message);
+void inbox_receive(struct queue *queue, const struct store_message *message);
