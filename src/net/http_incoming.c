@@ -34,7 +34,7 @@ static void add_headers(const struct http_incoming *request, const char *content
         MHD_add_response_header(response, "Retry-After", HTTP_RETRY_AFTER_SECONDS);
     if (request->status == HTTP_UNAUTHORIZED)
         MHD_add_response_header(response, "WWW-Authenticate", "Bearer");
-    if (request->status == HTTP_WRONG_METHOD)
+    if (request->route && request->status == HTTP_WRONG_METHOD)
         MHD_add_response_header(response, "Allow", request->route->method);
     if (http_connection_of(request)->server->draining)
         MHD_add_response_header(response, "Connection", "close");

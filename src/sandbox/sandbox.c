@@ -52,10 +52,11 @@ void sandbox_place(struct sandbox *sandbox, struct call *call)
 void sandbox_destroy(struct sandbox *sandbox, const struct error *reason)
 {
     struct party *party = sandbox->party;
-    struct workspace *workspace = party ? party->workspace : NULL;
+    struct workspace *workspace = NULL;
 
     become(sandbox, SANDBOX_DYING);
     if (party) {
+        workspace = party->workspace;
         sandbox->party = NULL;
         party->owned--;
         party_release_if_unused(party);

@@ -81,6 +81,7 @@ static void tell_news(struct inbox *inbox, struct letter *letter)
         queue->events->begun(queue->context, &letter->delivery);
         return;
     }
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it cannot follow uthash's links
     HASH_DEL(inbox->letters, letter);
     queue->events->released(queue->context, &letter->delivery);
     free(letter);

@@ -28,7 +28,7 @@ from harness import (
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "every_broker: runs on Redis, and again on Kafka")
-    config.addinivalue_line("markers", "once: exercises little C, so CI leaves it out of the sanitizer pass")
+    config.addinivalue_line("markers", "plain: exercises little C, so CI runs it without the sanitizers")
 
 
 def pytest_generate_tests(metafunc):

@@ -96,7 +96,7 @@ def test_the_cpu_limit_counts_every_process_and_no_sleep(worker, client, mode):
         assert result.metadata["cpu_ms"] > 200
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_verdicts_are_the_same_on_an_idle_worker_and_a_saturated_one(worker, client):
     worker(options={"mode": "warm", "calls_per_container": 32, "nano_cpus": 0})
     batch = [burn(seconds, cpu_seconds=0.15) for seconds in (0.04, 0.08, 0.2, 100)]

@@ -10,7 +10,7 @@ from chaos.checker import Mark, Record
 from chaos.jobs import Job
 from chaos.trial import Trial
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.plain
 
 JOBS = 3000
 

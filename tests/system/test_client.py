@@ -26,7 +26,7 @@ from harness.paths import CACHE
 from harness.process import PATIENCE
 from toolq import AsyncClient, CallFailed, Client, NoResult, NoWorker, Refused, ToolqError, Unavailable
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.plain
 
 PACKAGE = ROOT / "clients/python"
 LOCAL = {"policy": {"rules": {"*": "local"}}}

@@ -8,7 +8,7 @@ import pytest
 from harness import Toolq, free_port
 from toolq import AsyncClient, Client, Unavailable
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.plain
 
 CONFIG = {"queues": [], "http": {"listen": "127.0.0.1:0"}, "policy": {"rules": {"*": "local"}}}
 

@@ -9,7 +9,7 @@ import pytest
 
 from harness import shell, wait_for
 
-MODES = ["warm", "clean", pytest.param("ephemeral", marks=pytest.mark.once)]
+MODES = ["warm", "clean", pytest.param("ephemeral", marks=pytest.mark.plain)]
 ONE_CONTAINER = {"spares": 0, "max_containers": 1}
 
 LIST_PROCESSES = ["ps", "-e", "-o", "comm="]

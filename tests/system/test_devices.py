@@ -77,7 +77,7 @@ def test_the_devices_that_are_asked_for(own_engine, call_with):
     assert "unknown device" in lacking["error"]
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_the_hooks_mounts_do_not_keep_a_clean_container_from_being_used_again(own_engine, call_with):
     call = call_with(gpu={"gpu": True, "mode": "clean", "max_containers": 1})
     command = "ls /tmp; echo x >/tmp/left; echo x >/dev/nvidia0 && test -S /run/nvidia-persistenced/socket"

@@ -74,7 +74,7 @@ def test_more_processors_than_the_host_has_means_all_of_them(lean, client, engin
 
 
 @pytest.mark.parametrize("mode", ["warm", "clean"])
-@pytest.mark.once
+@pytest.mark.plain
 def test_root_cannot_change_the_guest(lean, client, mode):
     lean(mode=mode, user="0")
     script = "id -u; cd /.toolq/bin; chmod u+w . || chmod u+w toolq-guest || rm -f toolq-guest || ls"
@@ -100,7 +100,7 @@ def test_volumes_last_and_are_read_only_if_asked(lean, client, tmp_path):
 
 
 @pytest.mark.parametrize("target", ["/work", "/work/data", "/tmp", "/tmp/data", "/dev/shm"])
-@pytest.mark.once
+@pytest.mark.plain
 def test_a_wipe_spares_a_volume_wherever_it_is_mounted(lean, client, tmp_path, target):
     shared = tmp_path / "shared"
     shared.mkdir()
@@ -137,13 +137,13 @@ def test_labels(lean, client, engine):
 
 
 @pytest.mark.parametrize("mode", ["warm", "clean"])
-@pytest.mark.once
+@pytest.mark.plain
 def test_a_network_is_given_when_asked_for(lean, client, mode):
     lean(mode=mode, network_mode="bridge")
     assert "default via" in client.shell("ip route; getent hosts localhost $(cat /etc/hostname)").stdout
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_a_port_is_free_for_the_next_clean_call(lean, client):
     lean()
     program = """

@@ -25,7 +25,7 @@ def test_work_waits_for_an_engine_that_is_absent_at_start_up(own_engine, worker,
     assert w.log.count(DOWN) == 1
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_work_resumes_after_a_restart(own_engine, worker, client):
     w = worker(one_attempt(spares=0))
     first = client.shell("true").metadata["container_id"]
@@ -48,7 +48,7 @@ def test_a_restart_amid_starts_loses_no_job_and_leaves_no_container(own_engine, 
     assert w.containers() == []
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_a_restart_leaves_none_of_our_volumes_and_all_of_other_peoples(own_engine, worker, client):
     theirs = own_engine.request("POST", "/volumes/create", {})["Name"]
     before = own_engine.volumes()

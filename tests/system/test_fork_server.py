@@ -87,7 +87,7 @@ def test_other_kinds_of_sandbox(worker, client, executor):
     assert result["result"] == {"exit_code": 3, "stdout": "__main__ ['main.py']\n", "stderr": ""}
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_preloading_happens_once_and_is_not_the_calls_time(worker, client, options, library):
     slow = """
 import time
@@ -114,7 +114,7 @@ STAMP, seen = time.time(), []
     assert result.metadata["cpu_ms"] < 300
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_slots_share_one_import(worker, client, library):
     stamped = "import time\nSTAMP = time.time()"
     worker(options=ONE_CONTAINER | library({"stamped": stamped}) | {"mode": "warm", "preload": ["stamped"]})
@@ -127,7 +127,7 @@ print(stamped.STAMP)
     assert len({result.stdout for result in client.results(client.send_many([python(code)] * 4))}) == 1
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_an_uploaded_module_wins_over_a_preloaded_one(worker, client):
     worker(options=ONE_CONTAINER | {"preload": ["random"]})
     call = python(
@@ -158,7 +158,7 @@ def test_the_interpreter_is_found_on_the_path_of_the_rule_and_not_of_the_call(wo
         assert client.call(python(code, env=env | {"PATH": "/none"})).stdout == "/bin/python3 /none\n"
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_a_user_site_made_in_a_warm_container_is_found(worker, client):
     worker(options=ONE_CONTAINER | {"mode": "warm"})
     install = "import os, site; os.makedirs(d := site.USER_SITE); open(d + '/new.py', 'w').write('X = 5')"
@@ -166,7 +166,7 @@ def test_a_user_site_made_in_a_warm_container_is_found(worker, client):
     assert client.call(python("import new; print(new.X)")).stdout == "5\n"
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_a_database_left_open_is_closed_although_its_module_was_preloaded(worker, client):
     worker(options=ONE_CONTAINER | {"preload": ["sqlite3"]})
     code = """
@@ -257,7 +257,7 @@ def test_what_a_program_leaves_running_is_killed_and_the_server_is_not(worker, c
     assert client.call(python(SEED)).stdout == seed
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_the_server_is_closed_to_programs(worker, client, options):
     worker(options=options)
     code = """
@@ -325,7 +325,7 @@ time.sleep(60)
     assert client.call(python("import sys; print(hasattr(sys, 'planted'))")).stdout == "False\n"
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_a_later_call_finds_the_same_modules_and_none_that_was_planted(worker, client):
     worker(options=ONE_CONTAINER | {"env": {"PYTHONPATH": "/tmp"}})
     code = """

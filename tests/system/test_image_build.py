@@ -412,7 +412,7 @@ def test_sweep_removes_what_failed_builds_leave_on_a_base_with_a_user(bases, eng
     assert image_ids(engine) == before
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_apt(bases, serve, build, run, tmp_path):
     package, index = tmp_path / "package", tmp_path / "index"
     control = "Package: greeter\nVersion: 1.0\nArchitecture: all\nMaintainer: m\nDescription: d\n"
@@ -435,7 +435,7 @@ def test_apt(bases, serve, build, run, tmp_path):
     assert "Unable to locate package absent" in build(base_image=base, system_packages=["absent"])["error"]
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_npm_on_a_base_that_has_pip_too(bases, serve, wheels, build, run, tmp_path):
     package, index = tmp_path / "package", tmp_path / "index"
     manifest = {"name": "greeter", "version": "1.2.0", "bin": {"greet": "greet.js"}}
@@ -474,7 +474,7 @@ print(df.to_json())
 """
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_the_data_science_example(bases, serve, wheels, toolq, engine, tmp_path):
     """The base is guarded by PEP 668, runs as a user, and like the slim images has a library with no .pyc."""
     base = bases.make(

@@ -140,7 +140,7 @@ def test_a_job_out_of_attempts_is_buried_and_can_be_retried(kafka, worker, tmp_p
 
 
 @pytest.mark.parametrize(("count", "padding"), [(20_000, 8000), (80, 3 * MIB)])
-@pytest.mark.once
+@pytest.mark.plain
 def test_a_backlog_stays_in_the_broker_while_the_worker_is_full(
     kafka, worker, client, tmp_path, count, padding
 ):

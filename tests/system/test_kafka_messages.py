@@ -205,7 +205,7 @@ def test_compressed_batches_and_tombstones(kafka, worker, client):
     wait_for(lambda: client.ledgers()[0].offset == 84)
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_the_console_producer(kafka, worker, client):
     worker(LOCAL)
     lines = json.dumps(shell("echo hi")) + "\n\n" + json.dumps(ping(job_id="mine")) + "\r\n"

@@ -101,7 +101,7 @@ def test_workers_that_come_and_go_under_load_run_each_job_once(kafka, worker, cl
     assert len(kafka.server.read(kafka.replies)) == len(jobs)
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_a_job_longer_than_the_poll_interval_runs_once_on_a_full_worker(kafka, worker, client):
     properties = SHORT["properties"] | {"max.poll.interval.ms": "3000"}
     w = worker(local(concurrency=1), queue={"properties": properties})

@@ -141,7 +141,7 @@ def is_running(pid):
         return False
 
 
-@pytest.mark.parametrize("end", [pytest.param("timeout", marks=pytest.mark.once), "worker stops"])
+@pytest.mark.parametrize("end", [pytest.param("timeout", marks=pytest.mark.plain), "worker stops"])
 def test_a_helper_that_hangs_holds_up_no_other_rule_and_is_killed(user, worker, client, end):
     pid_file = user.directory / "pid"
     user.write({"credsStore": "mine"})

@@ -205,7 +205,7 @@ def test_the_sdk_uses_every_tool_through_redis_after_a_handshake(toolq, redis, w
     with_sdk(toolq, {"queues": [redis.queue()]}, use, mode="legacy")
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_a_plot_is_an_image(toolq, engine, science_image):
     async def use(client):
         code = "import matplotlib.pyplot as p; p.plot([1, 2]); p.show()"

@@ -100,7 +100,7 @@ def test_calls_are_counted_by_rule_and_outcome(worker, client):
     assert set(re.findall(METRIC_NAME, ALERTS.read_text())) <= {name for name, _, _ in Scrape(w).samples}
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_the_alerts_fire_when_they_should():
     cases = Path(__file__).with_name("alerts_test.yml")
     promtool("check", "rules", "--lint-fatal", ALERTS)
@@ -246,7 +246,7 @@ def test_readiness_follows_redis_and_the_store(worker, redis, tmp_path):
         assert w.stop() == 0
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_readiness_follows_kafka(worker, own_kafka):
     w = worker(local(), http={})
     wait_for(lambda: readiness(w) == (True, []))

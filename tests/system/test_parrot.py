@@ -7,7 +7,7 @@ import pytest
 
 from harness import PARROT_IMAGE, ROOT, free_port
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.plain
 
 PROJECT = ROOT / "tests/system/parrot_project"
 OURS = {"volumes": [f"{PROJECT}:/ours:ro"], "env": {"PYTHONPATH": "/ours", "MODEL_API_KEY": "k-123"}}

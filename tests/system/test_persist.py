@@ -230,7 +230,7 @@ def test_an_idle_interpreter_does_not_keep_its_session(start, client):
     assert client.call(lasting("pass")).kind == "session_lost"
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_preload_is_used_and_figures_come_back_once(science_image, start, client):
     def widths(envelope):
         result = client.call(envelope)

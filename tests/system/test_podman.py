@@ -6,7 +6,7 @@ import pytest
 
 from harness import BUSYBOX_IMAGE, podman, wait_for
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.plain
 
 ONE_CONTAINER = {"spares": 0, "max_containers": 1}
 WRITABLE = "/tmp /var/tmp /dev/shm"

@@ -53,7 +53,7 @@ def test_wildcards_go_in_written_order(explain):
     assert outcome(explain(["w?", "W*"], *FORECAST, aliases={TOOLKIT: "wx"})) == "w?"
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_wildcards_agree_with_python(explain):
     chance = random.Random(7)
 

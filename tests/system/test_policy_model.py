@@ -78,7 +78,7 @@ def random_case(chance):
     return list(dict.fromkeys(keys)), aliases, *call
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_routing_agrees_with_the_model(toolq):
     winners = set()
     for seed in range(300):

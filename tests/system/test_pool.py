@@ -88,7 +88,7 @@ def test_a_second_warm_container_starts_only_when_the_first_is_full(worker, clie
     assert len({container(result) for result in client.results(jobs)}) == 2
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_calls_that_sleep_get_a_container_each_up_to_the_concurrency(worker, client, tmp_path):
     options, command = gated(tmp_path / "gate")
     worker({"concurrency": 12}, options=options)
@@ -206,7 +206,7 @@ def test_a_warm_container_is_retired_while_the_late_call_is_still_dying(worker, 
     assert container(client.shell("true")) != client.result(late).metadata["container_id"]
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_calls_that_need_cpu_wait_for_it_outside_the_containers(worker, client):
     cores = len(os.sched_getaffinity(0))
     worker()
@@ -215,7 +215,7 @@ def test_calls_that_need_cpu_wait_for_it_outside_the_containers(worker, client):
     assert len({container(result) for result in results}) <= 6 * cores
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_endless_loops_do_not_shut_out_a_short_call(worker, client):
     worker({"drain_seconds": 0}, options={"nano_cpus": 0})
     loops = client.send_many([shell("while :; do :; done")] * 2 * len(os.sched_getaffinity(0)))

@@ -12,7 +12,7 @@ import pytest
 
 from harness import python, shell
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.plain
 
 # All that a new program could tell about an earlier one.
 LOOK = """

@@ -11,7 +11,7 @@ import pytest
 from harness import python, shell
 from python_programs import PROGRAMS, Program
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.plain
 
 SANDBOXES = {
     "clean": {"name": "docker", "options": {"mode": "clean", "nano_cpus": 0, "spares": 0}},

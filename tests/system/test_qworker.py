@@ -293,7 +293,7 @@ class Answerer(http.server.BaseHTTPRequestHandler):
         self.wfile.write(b'{"status": "success", "result": 7}')
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_certificates_are_checked_unless_verify_ssl_is_off(toolq, tmp_path):
     pem = tmp_path / "self-signed.pem"
     make = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=elsewhere -keyout - -out -"

@@ -12,7 +12,7 @@ from toolq import Client
 
 
 @pytest.fixture(
-    params=["packaged", *(pytest.param(name, marks=pytest.mark.once) for name in ("redis", "valkey"))]
+    params=["packaged", *(pytest.param(name, marks=pytest.mark.plain) for name in ("redis", "valkey"))]
 )
 def broker(request, tmp_path):
     """Its `url` is the ACL user's, and its `db` may do anything."""

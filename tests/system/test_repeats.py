@@ -104,7 +104,7 @@ def test_a_request_expires_when_the_stock_client_gives_up(worker, client, receiv
     assert receiver.accepted(hooked).result["success"]
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_kafka_has_no_stock_client(kafka, worker, client):
     job = client.send(STOCK | {"tool_import_path": "json:dumps", "timeout_seconds": 0.001})
     worker(config())

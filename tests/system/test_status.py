@@ -247,7 +247,7 @@ def test_who_may_read_the_data(worker, toolq):
     assert done.returncode == 1 and "404" in done.stderr
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_the_page(worker, client, tmp_path):
     w = worker(local(), http={"token": TOKEN})
     other = worker(local(), http={})

@@ -108,7 +108,7 @@ def test_a_caller_that_only_waits_gets_the_result(caller):
     assert refusal.error_kind == "bad_envelope"
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_the_async_client(settings, tmp_path):
     async def follow():
         async with AsyncClient(**settings) as client:
@@ -151,7 +151,7 @@ def test_python_prints_at_once_and_is_still_forked(over_http, tmp_path):
     assert over_http.run("python", code="import sys; print(sys.stdout.write_through)").stdout == "False\n"
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_so_does_a_python_that_persists(over_http, tmp_path):
     with over_http.session() as session:
         session.run("python", code="import os, time; word = 'kept'", persist=True).check()

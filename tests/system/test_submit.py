@@ -250,7 +250,7 @@ def test_calls_in_flight_are_bounded_and_silence_is_reported(batch, redis):
     assert "not answered: 7" in batch.log.read_text()
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_bytes_in_flight_are_bounded(batch, redis):
     batch.config = {"queues": [redis.queue()]}
     batch.write([ping("x" * 8 * MIB)] * 6)
@@ -272,7 +272,7 @@ def test_a_slow_line_stalls_nothing_and_memory_stays_flat(queued, worker):
     assert [r["result"]["n"][0] for r in queued.results()[1:]] == list(range(count))
 
 
-@pytest.mark.once
+@pytest.mark.plain
 def test_a_long_line_is_not_held(batch):
     batch.config = LOCAL | {"max_envelope_bytes": MIB}
     process = batch.start("-", "-o", batch.output, stdin=subprocess.PIPE)
