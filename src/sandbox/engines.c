@@ -5,6 +5,7 @@
 struct engine {
     char *key;
     struct runtime *runtime;
+    bool is_superseded;
     struct engine *next;
 };
 
@@ -30,6 +31,7 @@ struct runtime *engines_get(struct engines *engines, const struct spec *spec, st
     engine = mem_alloc(sizeof(*engine));
     engine->key = mem_strdup(key);
     engine->runtime = runtime;
+    engine->is_superseded = true;
     LL_PREPEND(engines->list, engine);
     return runtime;
 }
@@ -44,15 +46,38 @@ size_t engines_count(const struct engines *engines, enum runtime_state state)
     return count;
 }
 
-void engines_close(struct engines *engines)
+void engines_supersede(struct engines *engines)
+{
+    for (struct engine *engine = engines->list; engine; engine = engine->next)
+        engine->is_superseded = true;
+}
+
+void engines_keep(struct engines *engines, const struct runtime *runtime)
+{
+    for (struct engine *engine = engines->list; engine; engine = engine->next)
+        engine->is_superseded &= engine->runtime != runtime;
+}
+
+static void close_engine(struct engines *engines, struct engine *engine)
+{
+    LL_DELETE(engines->list, engine);
+    engine->runtime->ops->close(engine->runtime);
+    free(engine->key);
+    free(engine);
+}
+
+void engines_close_superseded(struct engines *engines, runtime_test *is_in_use, const void *context)
 {
     struct engine *engine;
     struct engine *next;
 
-    LL_FOREACH_SAFE(engines->list, engine, next) {
-        engine->runtime->ops->close(engine->runtime);
-        free(engine->key);
-        free(engine);
-    }
-    engines->list = NULL;
+    LL_FOREACH_SAFE(engines->list, engine, next)
+        if (engine->is_superseded && !is_in_use(engine->runtime, context))
+            close_engine(engines, engine);
+}
+
+void engines_close(struct engines *engines)
+{
+    while (engines->list)
+        close_engine(engines, engines->list);
 }

@@ -303,6 +303,22 @@ void pool_supersede(struct pool *pool)
     pool->prepared_spares = 0;
     for (struct group *group = pool->groups; group; group = group->hh.next)
         group->is_superseded = true;
+    engines_supersede(&pool->engines);
+}
+
+static bool has_groups_on(const struct runtime *runtime, const void *context)
+{
+    const struct pool *pool = context;
+
+    for (const struct group *group = pool->groups; group; group = group->hh.next)
+        if (group->runtime == runtime)
+            return true;
+    return false;
+}
+
+void pool_leave_superseded(struct pool *pool)
+{
+    engines_close_superseded(&pool->engines, has_groups_on, pool);
 }
 
 static void keep_group(struct pool *pool, const struct spec *spec)
@@ -320,6 +336,7 @@ static bool prepare(struct pool *pool, struct spec *spec, const char *rule, stru
 
     if (!group)
         return false;
+    engines_keep(&pool->engines, group->runtime);
 
     /* A policy with hundreds of specs must not fill the pool before its first call. */
     if (group->active_at_us == 0 && pool->prepared_spares <= pool->settings.max_containers / 4) {

@@ -42,6 +42,9 @@ struct pool *pool_new(struct net *net, const struct pool_settings *settings);
 /* Lets go of idle containers from now on, but for those of the rules that are prepared after this. */
 void pool_supersede(struct pool *pool);
 
+/* Closes the engines that no prepared rule names, and no call or container needs. */
+void pool_leave_superseded(struct pool *pool);
+
 /* Contacts the rule's engine and, while there is plenty of room, starts its spares. */
 bool pool_prepare(struct pool *pool, const struct rule *rule, struct error *err);
 

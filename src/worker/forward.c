@@ -36,6 +36,8 @@ struct target {
     enum target_state state;
     struct client *client; /* NULL between connections */
     bool client_is_closing;
+    bool is_prepared; /* for a rule of the policy in force */
+    bool is_left;     /* for good: it goes once its client has closed */
     int64_t failed_at_us;
     struct log_limit refusals;
     struct parcel *waiting;
@@ -258,7 +260,7 @@ static void on_closed(void *context)
 
 static bool should_connect(const struct target *target)
 {
-    if (target->client)
+    if (target->client || target->is_left)
         return false;
     if (target->state == TARGET_UNTRIED || (target->state == TARGET_REFUSING && target->waiting))
         return true;
@@ -321,7 +323,7 @@ static struct target *target_for(struct forwarder *forwarder, const struct rule 
     struct target *target;
 
     LL_FOREACH(forwarder->targets, target)
-        if (strcmp(remote_of(target)->identity, remote->identity) == 0)
+        if (!target->is_left && strcmp(remote_of(target)->identity, remote->identity) == 0)
             return target;
     target = mem_alloc(sizeof(*target));
     target->forwarder = forwarder;
@@ -428,7 +430,38 @@ struct forwarder *forwarder_new(struct net *net, struct worker *worker)
 
 void forwarder_prepare(struct forwarder *forwarder, const struct rule *rule)
 {
-    target_for(forwarder, rule);
+    target_for(forwarder, rule)->is_prepared = true;
+}
+
+void forwarder_supersede(struct forwarder *forwarder)
+{
+    for (struct target *target = forwarder->targets; target; target = target->next)
+        target->is_prepared = false;
+}
+
+static void free_target(struct forwarder *forwarder, struct target *target)
+{
+    LL_DELETE(forwarder->targets, target);
+    hop_free(&target->hop);
+    spec_unref(target->spec);
+    free(target);
+}
+
+void forwarder_leave_superseded(struct forwarder *forwarder)
+{
+    struct target *target;
+    struct target *next;
+
+    LL_FOREACH_SAFE(forwarder->targets, target, next) {
+        if (target->is_prepared || target->waiting || target->placed)
+            continue;
+        target->is_left = true;
+        target->state = TARGET_DOWN;
+        if (target->client)
+            hang_up(target, NULL, NULL);
+        else
+            free_target(forwarder, target);
+    }
 }
 
 bool forwarder_is_starting(const struct forwarder *forwarder)
@@ -480,14 +513,8 @@ bool forwarder_is_closed(const struct forwarder *forwarder)
 
 void forwarder_free(struct forwarder *forwarder)
 {
-    struct target *target;
-    struct target *next;
-
-    LL_FOREACH_SAFE(forwarder->targets, target, next) {
-        hop_free(&target->hop);
-        spec_unref(target->spec);
-        free(target);
-    }
+    while (forwarder->targets)
+        free_target(forwarder, forwarder->targets);
     loop_cancel(net_loop(forwarder->net), &forwarder->turn);
     free(forwarder->name);
     free(forwarder);

@@ -31,6 +31,11 @@ struct forwarder *forwarder_new(struct net *net, struct worker *worker);
 /* Connects to the rule's far pool, and keeps connected. */
 void forwarder_prepare(struct forwarder *forwarder, const struct rule *rule);
 
+/* After the first, the second hangs up on the far pools that have not been prepared since and have no calls.
+ */
+void forwarder_supersede(struct forwarder *forwarder);
+void forwarder_leave_superseded(struct forwarder *forwarder);
+
 /* Connects again where it is time to, and looks for calls that are late or cannot leave. */
 void forwarder_review(struct forwarder *forwarder, int64_t now_us);
 

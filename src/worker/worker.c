@@ -32,6 +32,12 @@ static bool is_catching_up(const struct worker *worker)
     return worker->store && worker->store->is_catching_up;
 }
 
+static bool is_making_contact(const struct worker *worker)
+{
+    return pool_count_engines(worker->pool, RUNTIME_CONNECTING) > 0 ||
+           forwarder_is_starting(worker->forwarder);
+}
+
 static bool has_started(const struct worker *worker)
 {
     const struct source *source;
@@ -39,8 +45,7 @@ static bool has_started(const struct worker *worker)
     LL_FOREACH(worker->sources, source)
         if (!source->ready)
             return false;
-    return !is_catching_up(worker) && pool_count_engines(worker->pool, RUNTIME_CONNECTING) == 0 &&
-           !forwarder_is_starting(worker->forwarder);
+    return !is_catching_up(worker) && !is_making_contact(worker);
 }
 
 static bool is_able(const struct worker *worker)
@@ -188,6 +193,16 @@ void worker_engines_changed(void *context)
     worker_changed(worker);
 }
 
+/* Not before the new policy's engines and far pools have been tried, or calls would be turned away meanwhile.
+ */
+static void leave_superseded(struct worker *worker)
+{
+    if (worker->role != WORKER_SERVICE || worker->state >= WORKER_DRAINING || is_making_contact(worker))
+        return;
+    pool_leave_superseded(worker->pool);
+    forwarder_leave_superseded(worker->forwarder);
+}
+
 static void on_tick(void *context)
 {
     struct worker *worker = context;
@@ -198,6 +213,7 @@ static void on_tick(void *context)
     sessions_review(worker, now_us);
     idempotency_renew(worker, now_us, false);
     lanes_review(worker, now_us);
+    leave_superseded(worker);
     worker_changed(worker);
 }
 
@@ -389,6 +405,7 @@ struct worker *worker_new(struct net *net, const struct config *config, const ch
 static bool prepare(struct worker *worker, const struct policy *policy, struct error *err)
 {
     pool_supersede(worker->pool);
+    forwarder_supersede(worker->forwarder);
     for (size_t i = 0; i < policy_rule_count(policy); i++) {
         const struct rule *rule = policy_rule(policy, i);
 

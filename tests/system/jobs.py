@@ -1,5 +1,6 @@
 """Jobs for the tests of queues. They use the `local` executor, so that one can wait for the test."""
 
+import json
 from pathlib import Path
 
 from harness import wait_for
@@ -38,3 +39,10 @@ class GatedJob:
 
 def is_alive(pid):
     return Path(f"/proc/{pid}").exists()
+
+
+def readiness(w, query=""):
+    response = w.http().request("GET", f"/health/ready{query}")
+    answer = json.loads(response.body)
+    assert response.status == (200 if answer["ready"] else 503)
+    return answer["ready"], answer["down"]

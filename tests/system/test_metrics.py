@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import ROOT, RedisServer, shell, wait_for
-from jobs import PING, GatedJob, local
+from jobs import PING, GatedJob, local, readiness
 
 PROMTOOL = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "toolq/promtool"
 ALERTS = ROOT / "config/alerts.yml"
@@ -43,13 +43,6 @@ class Scrape:
 
 def wait_metric(w, name, value, **labels):
     wait_for(lambda: Scrape(w)(name, **labels) == value, what=f"{name}{labels} to be {value}")
-
-
-def readiness(w, query=""):
-    response = w.http().request("GET", f"/health/ready{query}")
-    answer = json.loads(response.body)
-    assert response.status == (200 if answer["ready"] else 503)
-    return answer["ready"], answer["down"]
 
 
 def test_calls_are_counted_by_rule_and_outcome(worker, client):

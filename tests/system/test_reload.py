@@ -5,8 +5,10 @@ import signal
 
 import pytest
 
-from harness import PYTHON_IMAGE, shell, wait_for
-from jobs import PING, GatedJob
+from harness import PYTHON_IMAGE, RedisServer, shell, wait_for
+from jobs import PING, GatedJob, local, readiness
+
+LISTENER = {"listen": "127.0.0.1:0"}
 
 
 def saying(word, **settings):
@@ -28,9 +30,9 @@ def service(redis, tmp_path, toolq, engine):
         started.signal(signal.SIGHUP)
         return wait_for(lambda: "reloaded" in (news := started.log[before:]) and news)
 
-    def start(rules):
+    def start(rules, **settings):
         nonlocal started
-        write(rules)
+        write(rules, **settings)
         started = toolq.serve(path, engine=engine)
         started.reload = reload
         started.wait_ready()
@@ -102,3 +104,41 @@ def test_containers_follow_the_policy(service, client):
     worker.reload({"ping": rule("same")})
     wait_for(lambda: {container["Labels"]["toolq.rule"] for container in worker.containers()} == {"ping"})
     assert same in [container["Id"] for container in worker.containers()]
+
+
+def test_an_engine_that_no_rule_names_counts_for_nothing(service, client, tmp_path):
+    absent = {"name": "docker", "options": {"docker_host": f"unix://{tmp_path}/absent.sock"}}
+    worker = service({"shell": "local", "ping": absent}, http=LISTENER)
+    running = GatedJob(client, tmp_path)
+    running.wait_run()
+    assert readiness(worker) == (True, ["engine"])
+    worker.reload({"ping": "local"})
+    wait_for(lambda: readiness(worker) == (True, []))
+
+    worker.reload({"ping": absent})
+    wait_for(lambda: readiness(worker) == (True, ["engine"]))
+    running.finish()
+    assert client.result(running.id)["success"]
+    wait_for(lambda: readiness(worker) == (False, ["engine"]))
+    worker.reload({"ping": "local"})
+    assert client.call(PING)["success"]
+
+
+def test_a_far_pool_that_no_rule_names_is_left_after_its_calls(service, worker, client, tmp_path):
+    with RedisServer(tmp_path / "far") as far:
+        options = {"transport": "redis", "redis_url": far.url, "request_stream": "toolq:requests"}
+        forwarding = {"*": {"name": "qworker", "options": options}}
+        far_worker = worker(local(queues=[far.queue()]))
+        near = service(forwarding)
+        running = GatedJob(client, tmp_path)
+        running.wait_run()
+        near.reload({"*": "local"})
+        assert client.call(PING).metadata["executor"] == "local"
+        running.finish()
+        assert client.result(running.id)["success"]
+        assert far_worker.stop() == 0
+        wait_for(lambda: len(far.db.client_list()) == 1)
+
+        near.reload(forwarding)
+        far_worker = worker(local(queues=[far.queue()]))
+        assert client.call(PING).metadata["forwarded_to"]["worker"] == far_worker.name
