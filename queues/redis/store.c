@@ -241,7 +241,10 @@ static void warn_once(struct redis_store *self, const struct error *err)
     if (self->has_warned || err->kind == ERROR_UNAVAILABLE)
         return;
     self->has_warned = true;
-    log_warning("the store, %s, cannot be used: %s", self->config->name, err->message);
+    log_warning("the store, %s, cannot be used: %s; sessions, cancels, idempotency keys and `toolq status` "
+                "need it, so "
+                "let its user have the keys `%s*`, or set `store_prefix` or `store_url`",
+                self->config->name, err->message, self->config->prefix);
 }
 
 static void on_beat(void *context, redisReply *earlier)
@@ -358,9 +361,12 @@ static void on_broadcasts_down(void *context, const struct error *cause)
     struct follower *broadcasts = context;
     struct redis_store *self = CONTAINER_OF(broadcasts, struct redis_store, broadcasts);
 
-    if (self->store.is_catching_up && cause->kind != ERROR_UNAVAILABLE) {
+    /* A store that nobody asked for is no reason to stop: a queue's user may be confined to its streams. */
+    if (self->store.is_catching_up && cause->kind != ERROR_UNAVAILABLE && store_config_is_own(self->config)) {
         self->store.refusal = *cause;
         error_wrap(&self->store.refusal, "the store, %s", self->config->name);
+    } else {
+        warn_once(self, cause);
     }
     broadcasts->is_at_end = false;
     end_catching_up(broadcasts);

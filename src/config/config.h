@@ -62,6 +62,12 @@ struct store_config {
     double life_seconds; /* how long a silent worker counts as alive */
 };
 
+/* Whether `store_url` was given. */
+static inline bool store_config_is_own(const struct store_config *store)
+{
+    return store->redis == &store->own_address;
+}
+
 struct log_config {
     enum log_format format;
     enum log_level level;

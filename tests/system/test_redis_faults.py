@@ -225,6 +225,27 @@ def test_a_cluster_is_refused_as_the_store(worker, toolq, tmp_path):
         assert "Cluster is not supported" in toolq("cancel", "j", config={"store_url": node.url}).stderr
 
 
+def test_a_user_confined_to_its_streams_serves_unless_a_store_was_asked_for(worker, redis):
+    redis.db.execute_command("ACL SETUSER mine on >word ~myq* +@all")
+    url = f"redis://mine:word@127.0.0.1:{redis.port}"
+    names = {"requests": "myq:requests", "replies": "myq:replies", "dead": "myq:dead"}
+    client = redis.client(**names)
+    w = worker(local(), queue={"url": url} | names)
+    w.wait_log("cannot be used.*`store_prefix`")
+    assert client.call(PING)["success"]
+    for field in ("idempotency_key", "session_id"):
+        refused = client.shell("true", **{field: "k"})
+        assert (refused.kind, "the store" in refused["error"]) == ("no_capacity", True)
+    assert w.stop() == 0
+
+    w = worker(local(store_url=url), queue={"url": url} | names, wait=False)
+    assert w.wait_exit() != 0
+    assert "NOPERM" in w.log
+
+    worker(local(store_prefix="myq:"), queue={"url": url} | names)
+    assert client.shell("true", idempotency_key="k")["success"]
+
+
 def test_the_documented_user_is_enough_and_less_is_refused(worker, client, redis):
     command = re.search(r"ACL SETUSER .*", (ROOT / "docs/redis.md").read_text())[0]
     redis.db.execute_command(*command.split())

@@ -239,7 +239,7 @@ void check_store(struct doctor *doctor)
     struct error err;
 
     report_subject(doctor, "store %s", store->name);
-    if (store->redis == &store->own_address) {
+    if (store_config_is_own(store)) {
         redis_line_close(check_server(doctor, store->redis, REDIS_WORDS(key), scratch));
         return;
     }
