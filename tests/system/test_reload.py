@@ -142,3 +142,4 @@ def test_a_far_pool_that_no_rule_names_is_left_after_its_calls(service, worker, 
         near.reload(forwarding)
         far_worker = worker(local(queues=[far.queue()]))
         assert client.call(PING).metadata["forwarded_to"]["worker"] == far_worker.name
+        assert far_worker.stop() == 0
