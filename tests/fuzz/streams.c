@@ -81,7 +81,8 @@ static void parse_attach(UNUSED const void *context, struct reads *reads, struct
         for (enum attach_piece piece;
              (piece = attach_parse(&parser, &bytes, &payload, &err)) != ATTACH_NEED_MORE;) {
             if (piece == ATTACH_BROKEN) {
-                note(found, piece, slice_of(err.message));
+                /* The reason after the colon is quoted only if it came in the same read. */
+                note(found, piece, slice_head(slice_of(err.message), strcspn(err.message, ":")));
                 return;
             }
             note(found, piece, piece == ATTACH_ACCEPTED ? SLICE(".") : payload);

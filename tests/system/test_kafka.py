@@ -21,6 +21,7 @@ MEASURED = {"ASAN_OPTIONS": "quarantine_size_mb=1"}
 
 def reset_offset(kafka, offset):
     """As an operator does, while the group is empty."""
+    kafka.server.commits(kafka.group)  # waits for the coordinator
     request = ConsumerGroupTopicPartitions(kafka.group, [TopicPartition(kafka.requests, 0, offset)])
     [answer] = (
         kafka.server.admin.alter_consumer_group_offsets([request])[kafka.group].result().topic_partitions

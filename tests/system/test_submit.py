@@ -307,13 +307,14 @@ def test_a_closed_pipe_or_full_disk_ends_it(batch, toolq):
 
 
 def test_resume_after_the_output_ran_out_of_room(batch):
-    batch.write(map(ping, range(3000)))
-    limited = ["sh", "-c", 'trap "" XFSZ; ulimit -f 600; exec "$@"', "sh"]
+    batch.write(map(ping, range(12000)))
+    # 2 MB, which leaves room for the copy of the guest that `local` runs.
+    limited = ["sh", "-c", 'trap "" XFSZ; ulimit -f 4000; exec "$@"', "sh"]
     assert batch.start(*batch.files, prefix=limited).wait(30) == 1
     assert "File too large" in batch.log.read_text()
     done = batch.run("--resume", "--json")
     assert done.returncode == 0 and json.loads(done.stderr)["kept"] > 0
-    assert [r["result"]["n"] for r in batch.results()] == list(range(3000))
+    assert [r["result"]["n"] for r in batch.results()] == list(range(12000))
 
 
 def test_progress_on_a_terminal(batch):

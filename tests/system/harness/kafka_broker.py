@@ -2,6 +2,7 @@
 
 import fcntl
 import functools
+import io
 import shutil
 import socket
 import string
@@ -14,7 +15,6 @@ from typing import NamedTuple
 from confluent_kafka import (
     OFFSET_BEGINNING,
     Consumer,
-    ConsumerGroupTopicPartitions,
     KafkaError,
     KafkaException,
     Producer,
@@ -30,6 +30,7 @@ LARGEST_MESSAGE_BYTES = 17 << 20
 QUICK_JVM = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Xms128m", "-Xmx512m"]
 QUICK_JVM += ["-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"]
 OFFSET_FETCH = 9
+FIND_COORDINATOR = 10
 CLUSTER_ID = "dG9vbHEtdGVzdC1rYWZrYQ"
 
 PROPERTIES = {
@@ -203,28 +204,37 @@ class KafkaServer:
         answers = self.admin.list_offsets(latest, request_timeout=PATIENCE)
         return {place.partition: answer.result().offset for place, answer in answers.items()}
 
+    def ask(self, api, version, group, rest=b""):
+        """Sends a request whose first field is a group's name. Returns the answer, after its header."""
+        request = struct.pack(f">hhihh{len(group)}s", api, version, 0, 0, len(group), group.encode()) + rest
+        with socket.create_connection(self.address, PATIENCE) as link, link.makefile("rb") as answer:
+            link.sendall(struct.pack(">i", len(request)) + request)
+            return answer.read(*struct.unpack(">i", answer.read(4)))[4:]
+
     def commits(self, group):
-        """The offset and metadata of each partition, by an OffsetFetch of version 2.
+        """The offset and metadata of each partition, once the group has a coordinator.
 
         confluent-kafka cannot be asked: it takes metadata to end in a NUL, and reads past any that does not.
+        Its request can also hang if it comes while the coordinator is being set up.
         """
-        # The library's own request waits until the group has a coordinator.
-        self.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])[group].result()
-        request = struct.pack(f">hhihh{len(group)}si", OFFSET_FETCH, 2, 0, 0, len(group), group.encode(), -1)
-        with socket.create_connection(self.address, PATIENCE) as link, link.makefile("rb") as answer:
 
-            def read(layout):
-                return struct.unpack(layout, answer.read(struct.calcsize(layout)))
+        def fetch():
+            self.ask(FIND_COORDINATOR, 0, group)  # which makes the topic of offsets, if need be
+            offsets = self.ask(OFFSET_FETCH, 2, group, struct.pack(">i", -1))
+            return offsets.endswith(b"\0\0") and offsets  # its error code comes last
 
-            link.sendall(struct.pack(">i", len(request)) + request)
-            commits = {}
-            for _ in range(read(">8xi")[0]):
-                answer.read(*read(">h"))  # the topic's name
-                for _ in range(*read(">i")):
-                    number, offset, size = read(">iqh")
-                    commits[number] = (offset, answer.read(max(size, 0)).decode())
-                    assert read(">h") == (0,)
-            assert read(">h") == (0,)
+        answer = io.BytesIO(wait_for(fetch, 2 * PATIENCE, f"the coordinator of {group}"))
+
+        def read(layout):
+            return struct.unpack(layout, answer.read(struct.calcsize(layout)))
+
+        commits = {}
+        for _ in range(*read(">i")):
+            answer.read(*read(">h"))  # the topic's name
+            for _ in range(*read(">i")):
+                number, offset, size = read(">iqh")
+                commits[number] = (offset, answer.read(max(size, 0)).decode())
+                assert read(">h") == (0,)
         return commits
 
     def topics(self, partitions=1):
@@ -359,5 +369,6 @@ class KafkaClient(Client):
 
     def members(self):
         """The partitions of each worker in the group."""
+        self.server.commits(self.group)  # waits for the coordinator
         group = self.server.admin.describe_consumer_groups([self.group])[self.group].result()
         return [sorted(p.partition for p in member.assignment.topic_partitions) for member in group.members]
