@@ -2,9 +2,7 @@
 #include "worker/worker_private.h"
 
 #include "base/clock.h"
-#include "base/json.h"
 #include "base/log.h"
-#include "worker/inbox.h"
 
 #include <limits.h>
 #include <unistd.h>
@@ -237,7 +235,7 @@ static void on_queue_ready(void *context)
     worker_changed(source->worker);
 }
 
-static void fail(struct worker *worker, const struct error *err)
+void worker_fail(struct worker *worker, const struct error *err)
 {
     if (!worker->failure.kind)
         worker->failure = *err;
@@ -246,7 +244,7 @@ static void fail(struct worker *worker, const struct error *err)
 
 static void on_queue_failed(void *context, const struct error *err)
 {
-    fail(((struct source *)context)->worker, err);
+    worker_fail(((struct source *)context)->worker, err);
 }
 
 static void on_taken(void *context, struct delivery *delivery)
@@ -297,76 +295,6 @@ void worker_add_queue(struct worker *worker, struct queue *queue)
     worker_changed(worker);
 }
 
-static void on_message(void *context, const struct store_message *message)
-{
-    struct worker *worker = context;
-    struct slice head;
-    struct error err;
-
-    if (!json_parse(message->head, &head, &err) || head.size != message->head.size || !worker->inbox)
-        return;
-    inbox_receive(worker->inbox, message);
-    errands_receive(worker, message);
-}
-
-static void on_caught_up(void *context)
-{
-    struct worker *worker = context;
-
-    if (worker->store->refusal.kind)
-        fail(worker, &worker->store->refusal);
-    worker_changed(worker);
-}
-
-static void on_rejoined(void *context)
-{
-    sessions_restore(context);
-    idempotency_renew(context, clock_now_us(), true);
-}
-
-static void on_broadcast(void *context, const struct store_message *message)
-{
-    cancels_receive(context, message);
-}
-
-static void on_store_closed(void *context)
-{
-    struct worker *worker = context;
-
-    worker->store = NULL;
-    worker_changed(worker);
-}
-
-/* Workers that share a Kafka and no Redis have no store: one in memory would give each its own idea of
- * things. */
-static void open_store(struct worker *worker, struct net *net)
-{
-    static const struct store_events events = {on_message, on_broadcast, on_caught_up, on_rejoined,
-                                               on_store_closed};
-    const struct config *config = worker->config;
-
-    if (worker->role == WORKER_SERVICE && config->store.redis)
-        worker->store = redis_store_open(net, &config->store, worker->name);
-    else if (worker->role == WORKER_EMBEDDED || config->queue_count == 0)
-        worker->store = memory_store_open(worker->loop);
-    else
-        return;
-    worker->store->events = &events;
-    worker->store->context = worker;
-    if (!worker->store->is_shared)
-        return;
-    worker->inbox = inbox_open(worker->loop, worker->store);
-    worker_add_queue(worker, worker->inbox);
-}
-
-bool worker_has_store(const struct worker *worker, const char *feature, struct error *err)
-{
-    return worker->store || error_set(err, ERROR_FORBIDDEN,
-                                      "%s needs a Redis that the workers share, and this one has only Kafka: "
-                                      "set `store_url`, or leave it out",
-                                      feature);
-}
-
 struct worker *worker_new(struct net *net, const struct config *config, const char *name,
                           enum worker_role role, const struct worker_events *events, void *context)
 {
@@ -398,7 +326,7 @@ struct worker *worker_new(struct net *net, const struct config *config, const ch
     worker->tick = timer_new(worker->loop, on_tick, worker);
     timer_repeat(worker->tick, TICK_MS);
     worker->status = status_new(worker);
-    open_store(worker, net);
+    membership_open(worker, net);
     return worker;
 }
 

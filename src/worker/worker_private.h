@@ -213,6 +213,14 @@ static inline bool job_is_unwanted(const struct job *job)
 void worker_changed(struct worker *worker);
 void worker_engines_changed(void *context); /* which is the worker */
 
+/* Drains, and then stops with that error. */
+void worker_fail(struct worker *worker, const struct error *err);
+
+/* membership.c */
+
+/* Opens the worker's store, if it can have one, and its inbox. */
+void membership_open(struct worker *worker, struct net *net);
+
 /* Fails, saying that `feature` needs one. */
 bool worker_has_store(const struct worker *worker, const char *feature, struct error *err);
 
