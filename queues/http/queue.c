@@ -307,6 +307,8 @@ static void settle(struct delivery *delivery, const struct reply *reply)
 {
     struct request *request = CONTAINER_OF(delivery, struct request, delivery);
 
+    if (request->incoming && delivery->unhurried)
+        http_gather_reply(request->incoming);
     if (request->incoming && delivery->streams)
         end_feed(request, reply->result);
     else if (request->incoming)

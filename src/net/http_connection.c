@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 enum {
+    GATHER_MS = 4,
     LINGER_MS = 5000,
     CROWDED_IDLE_MS = 2000, /* while new callers wait for a connection */
     DISCARD_BYTES = 64 << 10,
@@ -54,7 +55,18 @@ void http_connection_resume(struct http_connection *connection)
         return;
     connection->suspended = false;
     MHD_resume_connection(connection->mhd);
-    loop_defer(connection->server->loop, &connection->server->run);
+    if (!connection->is_unhurried)
+        loop_defer(connection->server->loop, &connection->server->run);
+    else if (!timer_is_set(connection->server->gather))
+        timer_start(connection->server->gather, GATHER_MS);
+    connection->is_unhurried = false;
+}
+
+void http_gather_reply(struct http_incoming *request)
+{
+    struct http_connection *connection = http_connection_of(request);
+
+    connection->is_unhurried = connection->suspended;
 }
 
 static void discard_input(uv_poll_t *poll, int status, UNUSED int events)

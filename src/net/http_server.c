@@ -35,6 +35,7 @@ static void close_if_done(struct http_server *server)
         http_connection_free(server->connections);
     loop_cancel(server->loop, &server->run);
     timer_free(server->run_again);
+    timer_free(server->gather);
     timer_free(server->sweep);
 }
 
@@ -43,6 +44,7 @@ static void run(void *context)
     struct http_server *server = context;
     MHD_UNSIGNED_LONG_LONG delay_ms;
 
+    timer_stop(server->gather);
     MHD_run(server->daemon);
 
     /* A timer, and not deferred work, so that a long upload leaves the rest of the loop its turns. */
@@ -153,6 +155,7 @@ struct http_server *http_server_open(struct loop *loop, const struct http_server
     server->address = address_format(&address);
     server->run = (struct deferred){.run = run, .context = server};
     server->run_again = timer_new(loop, run, server);
+    server->gather = timer_new(loop, run, server);
     server->sweep = timer_new(loop, sweep, server);
     timer_repeat(server->sweep, SWEEP_MS);
     uv_poll_start(&server->poll, UV_READABLE, on_activity);

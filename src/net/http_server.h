@@ -64,6 +64,9 @@ struct slice http_parameter(const struct http_incoming *request, const char *nam
  * a function of this header, and the request is gone. */
 void http_hold(struct http_incoming *request, loop_callback *abandoned, void *context);
 
+/* Lets the reply that follows wait a few milliseconds for others, so that callers are woken less often. */
+void http_gather_reply(struct http_incoming *request);
+
 /* Each answers the request, and copies its arguments. 429 and 503 come with Retry-After. */
 void http_reply(struct http_incoming *request, int status, const char *content_type, struct slice body);
 void http_refuse(struct http_incoming *request, int status, const struct error *reason);

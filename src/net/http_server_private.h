@@ -44,6 +44,7 @@ struct http_connection {
     enum http_phase phase;
     uint64_t phase_since_ms;
     bool suspended;
+    bool is_unhurried; /* when it is next resumed */
     bool hung_up;
     bool unread; /* the caller may still be sending a request that was refused */
     struct http_incoming request;
@@ -71,6 +72,7 @@ struct http_server {
     uv_poll_t poll;
     struct deferred run;
     struct timer *run_again;
+    struct timer *gather;
     struct timer *sweep;
 
     int64_t turned_away;
