@@ -4,7 +4,7 @@
 enum {
     /* A commit waits for this long, or for this many jobs to finish. Those run again after a crash. */
     DELAY_MS = 100,
-    DELAY_JOBS = 32,
+    DELAY_JOBS = 16,
 
     RETRY_MS = 250,
 };
