@@ -143,12 +143,16 @@ need_promtool() {
     need_program promtool promtool prometheus # a package of its own since Debian 13
 }
 
+conda_installer() {
+    type -P micromamba mamba conda | head -n 1 || true
+}
+
 # install_conda DIR PACKAGE...
 install_conda() {
     local dir=$1 installer
     shift
     [ "$(cat "$dir/packages" 2>/dev/null)" != "$*" ] || return 0
-    installer=$(type -P micromamba mamba conda | head -n 1) || true
+    installer=$(conda_installer)
     [ -n "$installer" ] || die "installing $* from conda-forge needs micromamba, mamba or conda on the PATH"
     say "Installing $* in $dir"
     rm -rf "$dir"

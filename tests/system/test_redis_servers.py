@@ -1,6 +1,7 @@
 """All that toolq does with Redis, on each kind of server, over TLS, as the ACL user in the docs."""
 
 import json
+import os
 import re
 
 import pytest
@@ -10,10 +11,10 @@ from jobs import PING, GatedJob, local
 from redis_jobs import REQUESTS, runs_begun
 from toolq import Client
 
+FROM_CONDA = () if os.environ.get("TOOLQ_TEST_WITHOUT_CONDA") else ("redis", "valkey")
 
-@pytest.fixture(
-    params=["packaged", *(pytest.param(name, marks=pytest.mark.plain) for name in ("redis", "valkey"))]
-)
+
+@pytest.fixture(params=["packaged", *(pytest.param(name, marks=pytest.mark.plain) for name in FROM_CONDA)])
 def broker(request, tmp_path):
     """Its `url` is the ACL user's, and its `db` may do anything."""
     files, port = make_certificates(tmp_path / "certificates"), free_port()
