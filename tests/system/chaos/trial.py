@@ -119,7 +119,9 @@ class Trial(contextlib.ExitStack):
         )
 
     def new_volumes(self):
-        return sorted(self.engine.volumes() - self.earlier_volumes)
+        """An engine that exits while it makes a volume leaves that empty, and without the label asked for."""
+        volumes = self.engine.request("GET", "/volumes")["Volumes"] or []
+        return sorted({volume["Name"] for volume in volumes if volume["Labels"]} - self.earlier_volumes)
 
     def wind_down(self):
         self.wait(lambda: all(worker.is_ready for worker in self.seats) and not self.has_strays())
