@@ -68,9 +68,9 @@ need_root() {
 }
 
 need_build_tools() {
-    need_packages build-essential autoconf automake pkg-config musl-tools libuv1-dev libcurl4-openssl-dev \
-        libhiredis-dev librdkafka-dev libcjson-dev libarchive-dev libmicrohttpd-dev libssl-dev libpcre2-dev \
-        uthash-dev check
+    local packages
+    mapfile -t packages <"$root/scripts/build-packages.txt"
+    need_packages "${packages[@]}" check
 }
 
 need_fuzz_tools() {
