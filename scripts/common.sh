@@ -165,6 +165,17 @@ need_conda() {
     locked conda install_conda "$cache/conda/$1" "${@:2}" || die "could not install ${*:2}"
 }
 
+# All that scripts/cluster uses. Puts kubectl and the servers on the PATH.
+need_cluster() {
+    need_docker # which brings containerd and runc
+    need_command socat socat
+    need_command curl curl
+    need_command openssl openssl
+    need_packages containernetworking-plugins
+    need_conda kubernetes kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16
+    PATH=$cache/conda/kubernetes/bin:$PATH
+}
+
 # install_venv DIR REQUIREMENTS_FILE
 install_venv() {
     cmp -s "$2" "$1/requirements.txt" && "$1/bin/python" -c '' && return

@@ -23,6 +23,7 @@ from harness import (
     Toolq,
     parrot_engine,
     podman,
+    shared_cluster,
 )
 
 
@@ -34,6 +35,24 @@ def pytest_configure(config):
 def pytest_generate_tests(metafunc):
     if metafunc.definition.get_closest_marker("every_broker") and "broker" in metafunc.fixturenames:
         metafunc.parametrize("broker", ["redis", "kafka"], indirect=True)
+
+
+def pytest_collection_modifyitems(items):
+    if os.environ.get("TOOLQ_TEST_WITHOUT_CONDA"):
+        items[:] = [item for item in items if "cluster" not in item.fixturenames]
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory, worker_id):
+    own = tmp_path_factory.getbasetemp()
+    with shared_cluster(own if worker_id == "master" else own.parent) as shared:
+        yield shared
+
+
+@pytest.fixture
+def namespace(cluster, tmp_path):
+    with cluster.namespace(tmp_path) as fresh:
+        yield fresh
 
 
 @pytest.fixture(scope="session")
@@ -145,6 +164,8 @@ def toolq(tmp_path):
 def worker(request, toolq, broker, proxy):
     """Starts workers. Depending on the servers, and on `proxy`, makes the workers stop before those do."""
     asked = (name for name in ("own_engine", "parrot_engine") if name in request.fixturenames)
+    if "namespace" in request.fixturenames:
+        request.getfixturevalue("namespace")
     default_engine = request.getfixturevalue(next(asked, "engine"))
 
     def start(

@@ -2,6 +2,7 @@
 
 from .certificates import make_certificates
 from .client import Client, Result, python, shell
+from .cluster import MANIFESTS, Cluster, ClusterError, Namespace, restricted_pod, shared_cluster
 from .engine import BUSYBOX_IMAGE, PYTHON_IMAGE, SCIENCE_IMAGE, Engine, EngineError, podman
 from .http_client import HttpClient
 from .images import Images, Registry
@@ -18,11 +19,14 @@ from .sentinel import Sentinel
 __all__ = [
     "BINARY",
     "BUSYBOX_IMAGE",
+    "MANIFESTS",
     "PARROT_IMAGE",
     "PYTHON_IMAGE",
     "ROOT",
     "SCIENCE_IMAGE",
     "Client",
+    "Cluster",
+    "ClusterError",
     "Engine",
     "EngineError",
     "HttpClient",
@@ -30,6 +34,7 @@ __all__ = [
     "KafkaClient",
     "KafkaServer",
     "KafkaTopics",
+    "Namespace",
     "Parrot",
     "Proxy",
     "Receiver",
@@ -46,6 +51,8 @@ __all__ = [
     "parrot_engine",
     "podman",
     "python",
+    "restricted_pod",
+    "shared_cluster",
     "shell",
     "wait_for",
     "with_growing_timeout",

@@ -34,13 +34,13 @@ class UnixConnection(http.client.HTTPConnection):
         self.sock.connect(self.path)
 
 
-def claim_directory():
-    """Returns the first engine directory that nobody is using, and the open file that holds it.
+def claim_directory(kind="engines"):
+    """Returns the first directory of that kind that nobody is using, and the open file that holds it.
 
     The directories are reused so that their images are.
     """
     for number in itertools.count():
-        directory = CACHE / "engines" / str(number)
+        directory = CACHE / kind / str(number)
         directory.mkdir(parents=True, exist_ok=True)
         claim = (directory / "claim").open("w")
         try:
