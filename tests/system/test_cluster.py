@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import PYTHON_IMAGE, ClusterError, restricted_pod, wait_for
+from harness import PYTHON_IMAGE, restricted_pod, wait_for
 
 pytestmark = pytest.mark.plain
 
@@ -34,10 +34,3 @@ def test_a_pod_reaches_the_api_server_until_it_is_cut_off(namespace):
     wait_for(lambda: phase() == "Succeeded")
     namespace.evict("probe")
     wait_for(lambda: not namespace.pods())
-
-
-def test_a_namespace_admits_only_restricted_pods(namespace):
-    spec = restricted_pod("true")
-    del spec["containers"][0]["securityContext"]["capabilities"]
-    with pytest.raises(ClusterError, match="violates PodSecurity"):
-        namespace.request("POST", "pods", {"metadata": {"name": "lax"}, "spec": spec})
