@@ -1,4 +1,5 @@
 #include "cli/cli.h"
+#include "cli/init.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -36,8 +37,11 @@ static void fill_standard_descriptors(void)
 int main(int argc, char **argv)
 {
     const char *name = argc > 1 ? argv[1] : "";
+    struct error err;
 
     fill_standard_descriptors();
+    if (!init_split_off(&err))
+        return cli_fail(&err);
 
     /* A peer that hangs up is an error to handle, not a reason to die. */
     signal(SIGPIPE, SIG_IGN);
