@@ -4,6 +4,7 @@
 #include "base/log.h"
 
 #include <errno.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <utlist.h>
 
@@ -80,28 +81,35 @@ bool engine_succeeded(const struct http_response *response, const struct error *
     return false;
 }
 
-static const char *way_out(const struct engine *engine, const struct error *cause)
+static char *way_out(const struct engine *engine, const struct error *cause)
 {
     const char *socket_path = engine->host.endpoint.unix_path;
+    struct stat socket;
 
-    if (socket_path && access(socket_path, W_OK) < 0 && errno == EACCES)
-        return "add this user to the group that owns the socket, usually `docker`";
+    if (socket_path && access(socket_path, W_OK) < 0 && errno == EACCES) {
+        if (stat(socket_path, &socket) < 0)
+            return mem_strdup("let this user into the socket's directory");
+        return mem_format(
+            "add this user to group %u, which owns the socket (for a container, with `group_add`)",
+            (unsigned)socket.st_gid);
+    }
     if (engine->host.endpoint.tls)
-        return "check that it runs, and that ca.pem, cert.pem and key.pem in DOCKER_CERT_PATH or the context "
-               "are for it";
+        return mem_strdup("check that it runs, and that ca.pem, cert.pem and key.pem in DOCKER_CERT_PATH or "
+                          "the context are for it");
     if (strstr(cause->message, "HTTPS server"))
-        return "set DOCKER_TLS_VERIFY=1, and DOCKER_CERT_PATH to its certificates";
-    return "start it, or name another with DOCKER_HOST or `docker_host`";
+        return mem_strdup("set DOCKER_TLS_VERIFY=1, and DOCKER_CERT_PATH to its certificates");
+    return mem_strdup("start it, or name another with DOCKER_HOST or `docker_host`");
 }
 
 void engine_lost(struct engine *engine, const struct error *cause)
 {
     struct runtime *runtime = engine->runtime;
+    AUTO_FREE char *advice = way_out(engine, cause);
 
     http_cancel(engine->probe);
     engine->probe = NULL;
     error_set(&runtime->outage, ERROR_UNAVAILABLE, "the Docker engine is unavailable: %s; %s", cause->message,
-              way_out(engine, cause));
+              advice);
     timer_start(engine->retry, engine->retry_ms);
     engine->retry_ms = MIN(2 * engine->retry_ms, LAST_RETRY_MS);
     if (runtime->state == RUNTIME_DOWN)
