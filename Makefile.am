@@ -33,7 +33,7 @@ include tests/unit/local.am
 
 # DOCKER_BUILD_FLAGS takes options such as --build-arg PARROT_EXTRAS=
 DOCKER_TOOL_IMAGE = parrot-tools:latest
-EXTRA_DIST += scripts/build-packages.txt
+EXTRA_DIST += .dockerignore scripts/build-packages.txt docker/compose.yaml docker/config docker/worker
 EXTRA_DIST += docker/tool-worker/Dockerfile docker/tool-worker/wheels/.gitignore
 
 .PHONY: docker-tool-worker

@@ -25,6 +25,9 @@ from harness import (
     podman,
     shared_cluster,
 )
+from harness.conda import HAS_CONDA
+
+collect_ignore = [] if HAS_CONDA else ["test_compose.py"]
 
 
 def pytest_configure(config):

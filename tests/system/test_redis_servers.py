@@ -1,17 +1,17 @@
 """All that toolq does with Redis, on each kind of server, over TLS, as the ACL user in the docs."""
 
 import json
-import os
 import re
 
 import pytest
 
 from harness import ROOT, RedisServer, free_port, from_conda, make_certificates, shell, wait_for
+from harness.conda import HAS_CONDA
 from jobs import PING, GatedJob, local
 from redis_jobs import REQUESTS, runs_begun
 from toolq import Client
 
-FROM_CONDA = () if os.environ.get("TOOLQ_TEST_WITHOUT_CONDA") else ("redis", "valkey")
+FROM_CONDA = ("redis", "valkey") if HAS_CONDA else ()
 
 
 @pytest.fixture(params=["packaged", *(pytest.param(name, marks=pytest.mark.plain) for name in FROM_CONDA)])

@@ -1,11 +1,9 @@
 """A private Redis, and a caller that uses its streams."""
 
-import subprocess
-
 import redis
 
 from .client import Client
-from .paths import CACHE, ROOT
+from .conda import install_conda
 from .process import PATIENCE, Process, free_port
 
 CONDA_PACKAGES = {"redis": "redis-server=8.8.0", "valkey": "valkey-server=9.1.0"}
@@ -13,9 +11,7 @@ CONDA_PACKAGES = {"redis": "redis-server=8.8.0", "valkey": "valkey-server=9.1.0"
 
 def from_conda(name):
     """The server program of one of CONDA_PACKAGES, which is installed if it is missing."""
-    script = '. scripts/common.sh && need_conda "$@"'
-    subprocess.run(["bash", "-c", script, "harness", name, CONDA_PACKAGES[name]], cwd=ROOT, check=True)
-    return CACHE / "conda" / name / "bin" / f"{name}-server"
+    return install_conda(name, CONDA_PACKAGES[name]) / f"{name}-server"
 
 
 class RedisServer:
