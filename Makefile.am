@@ -16,7 +16,7 @@ portable_sources =
 libtoolq_a_SOURCES += $(portable_sources)
 
 ARFLAGS = cr
-EXTRA_DIST = autogen.sh CHANGELOG.md clients config docs
+EXTRA_DIST =
 CLEANFILES =
 
 include src/base/local.am
@@ -30,11 +30,27 @@ include src/sandbox/local.am
 include src/worker/local.am
 include src/cli/local.am
 include tests/unit/local.am
+include config/local.am
+include completion/local.am
+include man/local.am
+
+.DELETE_ON_ERROR:
+
+# The manual keeps its layout, and so its links.
+manualdir = $(docdir)/docs
+examplesdir = $(docdir)/config
+doc_DATA = README.md CHANGELOG.md
+manual_DATA = $(wildcard $(srcdir)/docs/*.md $(srcdir)/docs/*.png)
+examples_DATA = $(wildcard $(srcdir)/config/*.json $(srcdir)/config/*.yml)
+
+# The tarball holds what git tracks, and what autogen.sh makes. MANIFEST lets it make a tarball in turn.
+dist-hook:
+	if test -f $(srcdir)/MANIFEST; then cat $(srcdir)/MANIFEST; else git -C $(srcdir) ls-files; fi >$(distdir)/MANIFEST
+	tar -cf $(distdir)/tracked.tar -C $(srcdir) -T - <$(distdir)/MANIFEST
+	cd $(distdir) && chmod -R u+w . && tar -xof tracked.tar && rm tracked.tar
 
 # DOCKER_BUILD_FLAGS takes options such as --build-arg PARROT_EXTRAS=
 DOCKER_TOOL_IMAGE = parrot-tools:latest
-EXTRA_DIST += .dockerignore scripts/build-packages.txt docker/compose.yaml docker/config docker/worker
-EXTRA_DIST += docker/tool-worker/Dockerfile docker/tool-worker/wheels/.gitignore
 
 .PHONY: docker-tool-worker
 docker-tool-worker:

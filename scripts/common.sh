@@ -78,6 +78,12 @@ need_fuzz_tools() {
     need_packages clang libclang-rt-dev
 }
 
+need_release_tools() {
+    need_build_tools
+    need_packages git debhelper
+    need_conda libraries libhiredis=1.3.0 librdkafka=2.14.1
+}
+
 need_redis() {
     need_command redis-server redis-server
     need_command redis-cli redis-tools

@@ -197,7 +197,7 @@ static int run(int argc, char **argv)
 
 const struct command bench_command = {
     .name = "bench",
-    .summary = "Put load on a queue, and report rate and latency",
+    .summary = "put load on a queue, and report rate and latency",
     .usage =
         "Usage: toolq bench [OPTION]... [-- COMMAND...]\n"
         "Sends calls to the first queue, for the workers that serve it, and times their results.\n"

@@ -1,4 +1,5 @@
 #include "cli/cli.h"
+#include "cli/complete.h"
 #include "cli/init.h"
 
 #include <fcntl.h>
@@ -49,6 +50,10 @@ int main(int argc, char **argv)
     for (const struct command *const *command = commands; *command; command++)
         if (strcmp((*command)->name, name) == 0)
             return (*command)->run(argc - 1, argv + 1);
+    if (strcmp(name, "--complete") == 0) {
+        complete(commands, argc - 2, argv + 2);
+        return CLI_OK;
+    }
     if (strcmp(name, "--version") == 0) {
         puts("toolq " PACKAGE_VERSION);
         return CLI_OK;
