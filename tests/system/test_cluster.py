@@ -34,3 +34,8 @@ def test_a_pod_reaches_the_api_server_until_it_is_cut_off(namespace):
     wait_for(lambda: phase() == "Succeeded")
     namespace.evict("probe")
     wait_for(lambda: not namespace.pods())
+
+
+def test_a_watch_starts_on_a_resource_that_is_older_than_the_last_write(namespace):
+    namespace.request("POST", "configmaps", {"metadata": {"name": "later"}})
+    assert next(iter(namespace.watch("roles")))["metadata"]["name"] == "toolq"

@@ -259,7 +259,9 @@ class Watch:
     def __iter__(self):
         with contextlib.closing(self.connection), contextlib.suppress(OSError, http.client.HTTPException):
             while (line := self.response.readline()).endswith(b"\n"):
-                yield json.loads(line)["object"]
+                event = json.loads(line)
+                assert event["type"] != "ERROR", event
+                yield event["object"]
 
     def stop(self):
         """May be called from another thread."""
