@@ -9,13 +9,13 @@ from typing import Any
 from harness import PYTHON_IMAGE, Cluster, Namespace, restricted_pod, wait_for
 
 from ..baselines import ARGV, bare_spawn
-from ..lab import COMMAND, OUTPUT, Lab
+from ..lab import COMMAND, NO_QUOTA, OUTPUT, Lab
 from ..report import Row
 from ..timing import Timing, time_calls
 
 SHELL = ["--", COMMAND]
 PING = ["--envelope", '{"tool": "ping"}']
-RESOURCES = {"limits": {"memory": "512Mi"}}
+RESOURCES = {"limits": {"memory": "512Mi"}}  # toolq's default, for the Jobs
 
 
 @contextlib.contextmanager
@@ -25,7 +25,7 @@ def worker(lab: Lab, namespace: Namespace, **options: Any) -> Iterator[None]:
         "namespace": namespace.name,
         "kubeconfig_path": str(namespace.kubeconfig),
         "network_mode": "cluster",
-        "resources": RESOURCES,
+        "nano_cpus": NO_QUOTA,
         "spares": 0,
     }
     with lab.worker({"policy": {"rules": {"builtin": {"name": "k8s", "options": options}}}}):
