@@ -8,6 +8,7 @@
 
 #include "base/buf.h"
 #include "base/error.h"
+#include "base/strlist.h"
 
 enum {
     JSON_MAX_DEPTH = 256
@@ -100,4 +101,10 @@ void json_open(struct buf *out, const char *name, char bracket);
 void json_put_text(struct buf *out, const char *name, const char *text);
 void json_put_number(struct buf *out, const char *name, int64_t number);
 void json_put_raw(struct buf *out, const char *name, struct slice value);
+void json_put_flag(struct buf *out, const char *name, bool value);
+void json_put_list(struct buf *out, const char *name, const struct strlist *list);
+void json_put_pair(struct buf *out, struct slice name, struct slice value);
 void json_put_member(struct buf *out, const struct json_entry *member);
+
+/* Appends a member for each NAME=value. */
+void json_put_assignments(struct buf *out, const struct strlist *assignments);

@@ -88,6 +88,39 @@ void json_put_raw(struct buf *out, const char *name, struct slice value)
     buf_append(out, value);
 }
 
+void json_put_flag(struct buf *out, const char *name, bool value)
+{
+    json_put_raw(out, name, value ? SLICE("true") : SLICE("false"));
+}
+
+void json_put_list(struct buf *out, const char *name, const struct strlist *list)
+{
+    json_open(out, name, '[');
+    for (size_t i = 0; i < list->count; i++) {
+        json_comma(out);
+        json_quote(out, slice_of(list->items[i]));
+    }
+    buf_append_byte(out, ']');
+}
+
+void json_put_pair(struct buf *out, struct slice name, struct slice value)
+{
+    json_comma(out);
+    json_quote(out, name);
+    buf_append_byte(out, ':');
+    json_quote(out, value);
+}
+
+void json_put_assignments(struct buf *out, const struct strlist *assignments)
+{
+    for (size_t i = 0; i < assignments->count; i++) {
+        struct slice rest = slice_of(assignments->items[i]);
+        struct slice name = slice_take(&rest, strcspn(rest.data, "="));
+
+        json_put_pair(out, name, slice_after(rest, 1));
+    }
+}
+
 void json_put_member(struct buf *out, const struct json_entry *member)
 {
     json_comma(out);

@@ -49,6 +49,15 @@ static inline struct slice slice_after(struct slice text, size_t count)
     return count < text.size ? (struct slice){text.data + count, text.size - count} : (struct slice){"", 0};
 }
 
+/* Removes the first `count` bytes from `text`, and returns them. */
+static inline struct slice slice_take(struct slice *text, size_t count)
+{
+    struct slice taken = slice_head(*text, count);
+
+    *text = slice_after(*text, count);
+    return taken;
+}
+
 static inline struct slice slice_without_bom(struct slice text)
 {
     return slice_starts_with(text, SLICE("\xEF\xBB\xBF")) ? slice_after(text, 3) : text;

@@ -56,8 +56,8 @@ static enum import_guard choose_guard(const struct node *object, const struct sp
 {
     if (node_member(object, "imports"))
         return IMPORTS_LISTED;
-    if (spec->executor == EXECUTOR_LOCAL || spec->container_id || spec->env.count > 0 ||
-        spec->volumes.count > 0)
+    if (spec->executor == EXECUTOR_LOCAL || spec->container_id || spec->pod.mounts_token ||
+        spec->env.count > 0 || spec->volumes.count > 0)
         return IMPORTS_NAMED;
     return IMPORTS_ANY;
 }

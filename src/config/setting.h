@@ -34,14 +34,14 @@ struct setting {
     const char *name;
     const struct setting_type *type; /* NULL if the table's owner reads this key itself */
     size_t offset;
-    const char *fallback; /* the default, as JSON; without one the field stays zeroed */
-    const char *variable; /* of the environment, tried before the default */
+    const char *fallback;     /* the default, as JSON; without one the field stays zeroed */
+    const char *variable;     /* of the environment, tried before the default */
+    const char *pod_variable; /* the same, under `k8s` */
     double lowest, highest;
     const struct choice *choices; /* ends with one that has no name */
     bool zero_is_unlimited;       /* 0 is then allowed too, and Docker's -1 for it */
-    bool needs_container;
-    bool suits_any_container; /* and not only one that toolq makes */
-    bool unsupported;         /* refused, unless null */
+    unsigned places;              /* for a sandbox's option, the kinds of sandbox that it suits */
+    bool unsupported;             /* refused, unless null */
 };
 
 /* Begins a row, for the key `key` of type setting_KIND, kept in `field` of `owner`. */
@@ -70,6 +70,9 @@ bool setting_read_list(const struct setting *setting, const struct node *node, v
 void setting_write_list(const struct setting *setting, const void *field, enum secrets secrets,
                         struct buf *out);
 void setting_release_list(void *field);
+
+/* Reads "512m", "1.5G", "64 MB" or "2GiB". As in Docker, every unit is a power of 1024. */
+bool setting_parse_size(const char *text, double *bytes);
 
 const char *choice_name(const struct choice *choices, int value);
 

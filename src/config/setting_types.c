@@ -44,8 +44,7 @@ static void write_integer(UNUSED const struct setting *setting, const void *fiel
 
 const struct setting_type setting_integer = {read_integer, write_integer, NULL};
 
-/* Reads "512m", "1.5G", "64 MB" or "2GiB". As in Docker, every unit is a power of 1024. */
-static bool parse_size(const char *text, double *bytes)
+bool setting_parse_size(const char *text, double *bytes)
 {
     static const char units[] = "kmgt";
     char *rest;
@@ -72,7 +71,7 @@ static bool read_bytes(const struct setting *setting, const struct node *node, v
         return false;
     if (node->type == JSON_NUMBER)
         bytes = strtod(node->text, NULL);
-    else if (!parse_size(node->text, &bytes))
+    else if (!setting_parse_size(node->text, &bytes))
         return node_fail(node, err,
                          "must be a number of bytes, or a size like \"64k\", \"512m\" or \"1.5g\"");
     return store_whole(setting, node, bytes, "a size like \"512m\", or a number of bytes,", field, err);

@@ -1,8 +1,12 @@
 #include "config/reader.h"
+#include "config/spec_pod.h"
 #include "config/spec_types.h"
 
-static const struct choice executors[] = {
-    {"docker", EXECUTOR_DOCKER}, {"local", EXECUTOR_LOCAL}, {"qworker", EXECUTOR_QWORKER}, {0}};
+static const struct choice executors[] = {{"docker", EXECUTOR_DOCKER},
+                                          {"k8s", EXECUTOR_K8S},
+                                          {"local", EXECUTOR_LOCAL},
+                                          {"qworker", EXECUTOR_QWORKER},
+                                          {0}};
 static const struct choice modes[] = {
     {"warm", MODE_WARM}, {"clean", MODE_CLEAN}, {"ephemeral", MODE_EPHEMERAL}, {0}};
 static const struct choice pull_policies[] = {
@@ -17,32 +21,44 @@ static const struct choice pull_policies[] = {
 static const struct choice package_managers[] = {
     {"auto", PACKAGE_MANAGER_AUTO}, {"pip", PACKAGE_MANAGER_PIP}, {"npm", PACKAGE_MANAGER_NPM}, {0}};
 
-#define OPTION(key, kind, field) SETTING(struct spec, key, kind, field)
-#define CONTAINER(key, kind, field) OPTION(key, kind, field), .needs_container = true
-#define ANY_CONTAINER(key, kind, field) CONTAINER(key, kind, field), .suits_any_container = true
+enum place {
+    ON_HOST = 1 << 0,
+    IN_BORROWED = 1 << 1, /* the container that `container_id` names */
+    IN_DOCKER = 1 << 2,
+    IN_POD = 1 << 3,
+};
+
+#define ROW(key, kind, field, where) SETTING(struct spec, key, kind, field), .places = (where)
+#define OPTION(key, kind, field) ROW(key, kind, field, ON_HOST | IN_BORROWED | IN_DOCKER | IN_POD)
+#define ANY_CONTAINER(key, kind, field) ROW(key, kind, field, IN_BORROWED | IN_DOCKER | IN_POD)
+#define CONTAINER(key, kind, field) ROW(key, kind, field, IN_DOCKER | IN_POD)
+#define ENGINE(key, kind, field) ROW(key, kind, field, IN_BORROWED | IN_DOCKER)
+#define DOCKER(key, kind, field) ROW(key, kind, field, IN_DOCKER)
+#define POD(key, kind, field) ROW(key, kind, pod.field, IN_POD)
 #define LIMIT(low, high) .lowest = (low), .highest = (high), .zero_is_unlimited = true
 
 static const struct setting executor_setting = {OPTION("name", choice, executor), .choices = executors};
 
 static const struct setting option_table[] = {
-    {ANY_CONTAINER("container_id", container, container_id)}, /* first, for it decides which others apply */
-    {CONTAINER("image", image, image), .fallback = "\"python:3.12-slim\"", .variable = "DOCKER_TOOL_IMAGE"},
-    {CONTAINER("base_image", image, recipe.base_image)},
-    {CONTAINER("system_packages", packages, recipe.system_packages)},
-    {CONTAINER("language_packages", packages, recipe.language_packages)},
-    {CONTAINER("package_manager", choice, recipe.package_manager), .choices = package_managers},
+    {ENGINE("container_id", container, container_id)}, /* first, for it decides which others apply */
+    {CONTAINER("image", image, image), .fallback = "\"python:3.12-slim\"", .variable = "DOCKER_TOOL_IMAGE",
+     .pod_variable = "K8S_TOOL_IMAGE"},
+    {DOCKER("base_image", image, recipe.base_image)},
+    {DOCKER("system_packages", packages, recipe.system_packages)},
+    {DOCKER("language_packages", packages, recipe.language_packages)},
+    {DOCKER("package_manager", choice, recipe.package_manager), .choices = package_managers},
     {CONTAINER("pull_policy", choice, pull_policy), .fallback = "\"missing\"", .choices = pull_policies},
-    {ANY_CONTAINER("docker_host", docker_host, docker_host), .variable = "DOCKER_HOST"},
+    {ENGINE("docker_host", docker_host, docker_host), .variable = "DOCKER_HOST"},
     {OPTION("mode", choice, mode), .fallback = "\"clean\"", .variable = "DOCKER_EXECUTOR_MODE",
      .choices = modes},
     {CONTAINER("network_mode", text, network_mode), .fallback = "\"none\"",
      .variable = "DOCKER_NETWORK_MODE"},
     {CONTAINER("mem_limit", bytes, memory_bytes), .fallback = "\"512m\"", LIMIT(6 << 20, 1e15)},
     {CONTAINER("nano_cpus", integer, nano_cpus), .fallback = "500000000", LIMIT(1e7, 1e13)},
-    {CONTAINER("pids_limit", integer, pids_limit), .fallback = "256", LIMIT(1, 4 << 20)},
+    {DOCKER("pids_limit", integer, pids_limit), .fallback = "256", LIMIT(1, 4 << 20)},
     {ANY_CONTAINER("user", user, user), .fallback = "\"1000:1000\""},
-    {CONTAINER("cap_drop", list, cap_drop), .fallback = "[\"ALL\"]"},
-    {CONTAINER("security_opt", list, security_opt), .fallback = "[\"no-new-privileges\"]"},
+    {DOCKER("cap_drop", list, cap_drop), .fallback = "[\"ALL\"]"},
+    {DOCKER("security_opt", list, security_opt), .fallback = "[\"no-new-privileges\"]"},
     {CONTAINER("read_only", boolean, read_only)},
     {CONTAINER("volumes", volumes, volumes)},
     {CONTAINER("tmpfs", tmpfs, tmpfs)},
@@ -63,6 +79,24 @@ static const struct setting option_table[] = {
      .highest = MAX_MESSAGE_BYTES},
     {ANY_CONTAINER("workdir", workdir, workdir)},
     {OPTION("session_ttl_seconds", seconds, session_ttl_seconds), .fallback = "3600", .highest = MAX_SECONDS},
+    {POD("namespace", object_name, namespace), .pod_variable = "K8S_NAMESPACE"},
+    {POD("kubeconfig_path", text, kubeconfig_path), .pod_variable = "K8S_KUBECONFIG_PATH"},
+    {POD("resources", resources, resources)},
+    {POD("image_pull_secrets", list, image_pull_secrets)},
+    {POD("service_account", object_name, service_account)},
+    {POD("service_account_token", boolean, mounts_token)},
+    {POD("node_selector", pairs, node_selector)},
+    {POD("tolerations", tolerations, tolerations)},
+    {POD("schedule_timeout_seconds", seconds, schedule_timeout_seconds), .fallback = "60",
+     .highest = MAX_SECONDS},
+    {POD("start_timeout_seconds", seconds, start_timeout_seconds), .fallback = "600", .lowest = 1,
+     .highest = MAX_SECONDS},
+    {POD("pod_lease_seconds", seconds, lease_seconds), .fallback = "120", .lowest = 4,
+     .highest = MAX_SECONDS},
+
+    /* ai-parrot's. A pod is deleted as soon as it is done with, and no log is read. */
+    {.name = "ttl_seconds_after_finished", .places = IN_POD},
+    {.name = "log_poll_interval_seconds", .places = IN_POD},
     {0},
 };
 
@@ -106,9 +140,6 @@ static bool read_executor(struct spec *spec, const struct node *name, struct err
         return false;
     if (strcmp(name->text, "docker-sandbox") == 0)
         return node_fail(name, err, "is `docker-sandbox`, a name reserved for later use: use `docker`");
-    if (strcmp(name->text, "k8s") == 0)
-        return node_fail(name, err, "is `%s`, which is not supported by this version of toolq: use `docker`",
-                         name->text);
     return setting_read(&executor_setting, name, spec, err);
 }
 
@@ -120,10 +151,28 @@ static const struct node *own_or_inherited(const struct node *options, const str
     return own ? own : node_member(inherited->defaults, name);
 }
 
+static enum place place_of(const struct spec *spec)
+{
+    if (spec->executor == EXECUTOR_DOCKER)
+        return spec->container_id ? IN_BORROWED : IN_DOCKER;
+    return spec->executor == EXECUTOR_K8S ? IN_POD : ON_HOST;
+}
+
 static bool applies(const struct spec *spec, const struct setting *option)
 {
-    return !option->needs_container ||
-           (spec->executor != EXECUTOR_LOCAL && (!spec->container_id || option->suits_any_container));
+    return option->places & place_of(spec);
+}
+
+static const char *why_it_does_not_apply(const struct spec *spec, const struct setting *option)
+{
+    if (option->places == IN_POD)
+        return "is only for `k8s`: remove it";
+    if (place_of(spec) == IN_POD)
+        return "is only for `docker`, and a pod cannot be given it: remove it";
+    if (place_of(spec) == ON_HOST)
+        return "needs a container, which `local` has not: remove it, or use `docker`";
+    return "cannot be changed in the running container that `container_id` names: set it where that is "
+           "started";
 }
 
 /* An inherited value gives way to what the rule can do. The rule's own value is a demand, and is refused. */
@@ -138,18 +187,13 @@ static bool may_override(const struct node *options, const char *name, const cha
 static bool read_option(struct spec *spec, const struct setting *option, const struct node *options,
                         const struct inheritance *inherited, struct error *err)
 {
-    bool is_local = spec->executor == EXECUTOR_LOCAL;
-
     if (!applies(spec, option))
-        return may_override(options, option->name,
-                            is_local ? "needs a container, which `local` has not: remove it, or use `docker`"
-                                     : "cannot be changed in the running container that `container_id` "
-                                       "names: set it where that is started",
-                            err);
+        return may_override(options, option->name, why_it_does_not_apply(spec, option), err);
 
     const struct node *given = own_or_inherited(options, inherited, option->name);
+    const char *name = place_of(spec) == IN_POD ? option->pod_variable : option->variable;
     AUTO_NODE struct node *variable =
-        !given && !is_local && option->variable ? node_from_environment(option->variable) : NULL;
+        !given && name && place_of(spec) != ON_HOST ? node_from_environment(name) : NULL;
 
     return setting_read(option, given ? given : variable, spec, err) ||
            (variable && error_wrap(err, "in the environment"));
@@ -319,6 +363,7 @@ static bool read_options(struct spec *spec, const struct node *options, const st
         settle_session(spec);
     return (spec->executor != EXECUTOR_LOCAL || settle_local(spec, options, err)) &&
            (!spec->container_id || settle_visit(spec, options, inherited, err)) &&
+           (spec->executor != EXECUTOR_K8S || spec_settle_pod(spec, options, inherited->defaults, err)) &&
            settle_image(spec, options, inherited, err) &&
            (spec->mode != MODE_CLEAN || settle_clean(spec, options, inherited, err)) &&
            settle_pool(spec, options, inherited, err) && check_mounts(spec, options, inherited, err);
@@ -368,7 +413,7 @@ void spec_write(const struct spec *spec, enum secrets secrets, struct buf *out)
 
 bool spec_reaches_outside(const struct spec *spec)
 {
-    if (spec->executor != EXECUTOR_DOCKER || spec->container_id || strcmp(spec->network_mode, "none") != 0)
+    if (spec->remote || place_of(spec) < IN_DOCKER || !spec_is_offline(spec))
         return true;
     for (size_t i = 0; i < spec->volumes.count; i++)
         if (volume_is_writable(spec->volumes.items[i]))

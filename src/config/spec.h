@@ -3,12 +3,14 @@
 
 #include "base/encoding.h"
 #include "base/strlist.h"
+#include "config/pod_options.h"
 #include "config/recipe.h"
 
 #define SESSION_PLACEHOLDER "{session}"
 
 enum executor {
     EXECUTOR_DOCKER,
+    EXECUTOR_K8S,
     EXECUTOR_LOCAL,
     EXECUTOR_QWORKER
 };
@@ -77,6 +79,8 @@ struct spec {
     struct strlist volumes; /* source:/target:ro or source:/target:rw */
     struct strlist labels;  /* name=value */
     struct strlist tmpfs;   /* /target:options, where options may be empty */
+
+    struct pod_options pod;
 };
 
 struct spec *spec_ref(struct spec *spec);
@@ -84,6 +88,12 @@ void spec_unref(struct spec *spec);
 
 const char *executor_name(enum executor executor);
 const char *mode_name(enum mode mode);
+
+/* For a spec that makes containers. */
+static inline bool spec_is_offline(const struct spec *spec)
+{
+    return strcmp(spec->network_mode, NETWORK_NONE) == 0;
+}
 
 /* Whether a call can change anything but its own sandbox. */
 bool spec_reaches_outside(const struct spec *spec);
@@ -101,6 +111,9 @@ struct slice mount_point(const char *from_target);
 
 /* Whether `path` is `directory` or lies under it, by their names alone. */
 bool path_is_within(const char *path, struct slice directory);
+
+/* The bytes that `size=` gives among a tmpfs's options; 0 if there is no such number. */
+int64_t tmpfs_size(const char *options);
 
 /* These take an item of `volumes`. The first returns a string to free(). */
 char *volume_for_session(const char *volume, const char *name);

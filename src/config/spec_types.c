@@ -171,6 +171,7 @@ static void write_labels(const struct setting *setting, const void *field, UNUSE
 }
 
 const struct setting_type setting_labels = {read_labels, write_labels, setting_release_list};
+const struct setting_type setting_pairs = {read_pairs, write_labels, setting_release_list};
 
 static bool check_target(const struct node *node, const char *target, struct error *err)
 {

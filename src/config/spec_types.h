@@ -9,8 +9,8 @@ extern const struct setting_type setting_image, setting_docker_host, setting_use
     setting_workdir;
 
 /* struct strlist. A command that is a string becomes one item. */
-extern const struct setting_type setting_env, setting_labels, setting_volumes, setting_tmpfs, setting_modules,
-    setting_shell, setting_command;
+extern const struct setting_type setting_env, setting_labels, setting_pairs, setting_volumes, setting_tmpfs,
+    setting_modules, setting_shell, setting_command;
 
 /* struct gpus */
 extern const struct setting_type setting_gpus;

@@ -1,7 +1,7 @@
 /* Where a spec's volumes are, and those that each session has to itself. */
 #include "config/spec.h"
 
-#include "base/buf.h"
+#include "config/setting.h"
 
 struct slice mount_point(const char *from_target)
 {
@@ -61,4 +61,15 @@ struct spec *spec_for_session(struct spec *pattern, const char *name)
         strlist_adopt(&spec->volumes, volume_for_session(pattern->volumes.items[i], name));
     digest_text(spec->digest, slice_of(identity));
     return spec;
+}
+
+int64_t tmpfs_size(const char *options)
+{
+    AUTO_FREE char *copy = mem_strdup(options);
+    double bytes;
+
+    for (char *rest = copy, *option; (option = strsep(&rest, ","));)
+        if (strcmp(strsep(&option, "="), "size") == 0 && option && setting_parse_size(option, &bytes))
+            return bytes > 0 && bytes < 1e18 ? (int64_t)bytes : 0;
+    return 0;
 }

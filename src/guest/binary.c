@@ -1,16 +1,16 @@
 #include "guest/binary.h"
 
-/* The assembler looks for the file from the top of the build tree. */
-__asm__(".pushsection .rodata\n"
-        "guest_binary_start:\n"
-        ".incbin \"src/guest/toolq-guest\"\n"
-        "guest_binary_end:\n"
-        ".popsection");
+/* Defines NAME_binary(). The assembler looks for the file from the top of the build tree. */
+#define EMBED(name)                                                                                          \
+    __asm__(".pushsection .rodata\n" #name "_start:\n"                                                       \
+            ".incbin \"src/guest/toolq-" #name "\"\n" #name "_end:\n"                                        \
+            ".popsection");                                                                                  \
+    extern const char name##_start[] __attribute__((visibility("hidden")));                                  \
+    extern const char name##_end[] __attribute__((visibility("hidden")));                                    \
+    struct slice name##_binary(void)                                                                         \
+    {                                                                                                        \
+        return (struct slice){name##_start, (size_t)(name##_end - name##_start)};                            \
+    }
 
-extern const char guest_binary_start[] __attribute__((visibility("hidden")));
-extern const char guest_binary_end[] __attribute__((visibility("hidden")));
-
-struct slice guest_binary(void)
-{
-    return (struct slice){guest_binary_start, (size_t)(guest_binary_end - guest_binary_start)};
-}
+EMBED(guest)
+EMBED(usher)

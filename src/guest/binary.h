@@ -1,7 +1,7 @@
 /* The guest program, as the worker carries it: a static executable that needs nothing from an image.
  *
  *     toolq-guest --work DIR [--workdir DIR] [--slots N] [--temporary]
- *                 [--clean [--wipe DIR]... [--keep DIR]...]
+ *                 [--clean [--wipe DIR]... [--keep DIR]... [--time-wait]]
  *
  * It speaks frames on its standard input and output, and exits when the input closes. If it cannot start,
  * it says why on standard error.
@@ -14,7 +14,8 @@
  * --clean       After each call, leave nothing of it. Needs one slot, and to be PID 1.
  * --wipe DIR    A writable mount to empty after each call, besides the work directory, /dev/shm and
  *               /dev/mqueue.
- * --keep DIR    A mount whose content is meant to last. A call that changes any other retires the sandbox. */
+ * --keep DIR    A mount whose content is meant to last. A call that changes any other retires the sandbox.
+ * --time-wait   The kernel keeps closed connections here, and a call that leaves one retires the sandbox. */
 #pragma once
 
 #include "base/slice.h"
@@ -27,3 +28,6 @@
 #define CHORE_UNLINK "unlink"
 
 struct slice guest_binary(void);
+
+/* See usher/usher.h. */
+struct slice usher_binary(void);

@@ -14,6 +14,7 @@ struct guest {
     unsigned slots;
     bool temporary;
     bool clean;
+    bool minds_time_wait;
     struct strlist wipe;
     struct strlist keep;
 

@@ -1,6 +1,9 @@
 #include "guest/ipc.h"
 
+#include "guest/cgroup.h"
+
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 #include <sys/msg.h>
 #include <sys/sem.h>
@@ -113,4 +116,15 @@ bool keyring_clear(const struct keyring *keyring, struct error *err)
         syscall(SYS_keyctl, KEYCTL_CLEAR, keyring->id) < 0)
         return error_set(err, ERROR_SANDBOX, "a call changed the session keyring");
     return true;
+}
+
+int ipc_open_socket_counts(void)
+{
+    return open("/proc/net/sockstat", O_RDONLY | O_CLOEXEC);
+}
+
+bool ipc_verify_no_time_wait(int socket_counts, struct error *err)
+{
+    return cgroup_read(socket_counts, " tw ") == 0 ||
+           error_set(err, ERROR_SANDBOX, "a call left a connection in TIME_WAIT");
 }

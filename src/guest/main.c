@@ -23,10 +23,15 @@ enum {
 static bool parse_options(struct guest *guest, int argc, char **argv, struct error *err)
 {
     static const struct option options[] = {
-        {"work", required_argument, NULL, 'w'},  {"workdir", required_argument, NULL, 'd'},
-        {"slots", required_argument, NULL, 's'}, {"temporary", no_argument, NULL, 't'},
-        {"clean", no_argument, NULL, 'c'},       {"wipe", required_argument, NULL, 'W'},
-        {"keep", required_argument, NULL, 'K'},  {0},
+        {"work", required_argument, NULL, 'w'},
+        {"workdir", required_argument, NULL, 'd'},
+        {"slots", required_argument, NULL, 's'},
+        {"temporary", no_argument, NULL, 't'},
+        {"clean", no_argument, NULL, 'c'},
+        {"wipe", required_argument, NULL, 'W'},
+        {"keep", required_argument, NULL, 'K'},
+        {"time-wait", no_argument, NULL, 'T'},
+        {0},
     };
     int option;
 
@@ -41,13 +46,15 @@ static bool parse_options(struct guest *guest, int argc, char **argv, struct err
             guest->temporary = true;
         else if (option == 'c')
             guest->clean = true;
+        else if (option == 'T')
+            guest->minds_time_wait = true;
         else
             strlist_add(option == 'W' ? &guest->wipe : &guest->keep, optarg);
     }
     if (option == '?' || optind < argc || !guest->work || guest->slots == 0)
         return error_set(err, ERROR_INVALID,
                          "usage: toolq-guest --work DIR [--workdir DIR] [--slots N] [--temporary] "
-                         "[--clean [--wipe DIR]... [--keep DIR]...]");
+                         "[--clean [--wipe DIR]... [--keep DIR]... [--time-wait]]");
     if (guest->clean && (guest->slots > 1 || !guest->is_init))
         return error_set(err, ERROR_INVALID, "`clean` mode needs one slot, and the guest to be PID 1");
     return true;

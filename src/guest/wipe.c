@@ -22,7 +22,7 @@ struct area {
     char *path;
     int fd;
     struct strlist fixtures; /* names there from the start, such as mount points: watched instead */
-    bool is_ours;            /* so a call can change the directory itself, too */
+    bool is_ours;            /* or not sticky, so a call can change the directory itself, too */
     struct buf portrait;     /* of the directory itself at the start, if it is ours */
 };
 
@@ -31,6 +31,7 @@ struct wiper {
     size_t count;
     struct watch others;
     struct keyring keyring;
+    int socket_counts;
     struct buf portrait;
 };
 
@@ -85,7 +86,7 @@ static bool add_area(struct wiper *wiper, struct strlist *known, const char *giv
     for (listing_start(&entry, area.fd); listing_next(&entry);)
         strlist_add(&area.fixtures, entry.name);
     area.path = mem_strdup(path);
-    area.is_ours = status.st_uid == geteuid() || geteuid() == 0;
+    area.is_ours = status.st_uid == geteuid() || geteuid() == 0 || !(status.st_mode & S_ISVTX);
     if (area.is_ours)
         portray(area.fd, &area.portrait);
     wiper->areas = mem_resize(wiper->areas, wiper->count + 1, sizeof(area));
@@ -121,6 +122,7 @@ struct wiper *wiper_new(const struct guest *guest, struct error *err)
     for (size_t i = 0; ok && i < guest->wipe.count; i++)
         ok = add_area(wiper, &known, guest->wipe.items[i], err);
     keyring_join(&wiper->keyring);
+    wiper->socket_counts = guest->minds_time_wait ? ipc_open_socket_counts() : -1;
     return ok && watch_the_rest(wiper, &known, err) ? wiper : NULL;
 }
 
@@ -142,5 +144,6 @@ bool wiper_wipe(struct wiper *wiper, struct error *err)
     for (size_t i = 0; i < wiper->count; i++)
         if (!wipe_area(wiper, &wiper->areas[i], err))
             return false;
-    return ipc_remove_all(err) && keyring_clear(&wiper->keyring, err) && watch_verify(&wiper->others, err);
+    return ipc_remove_all(err) && keyring_clear(&wiper->keyring, err) &&
+           ipc_verify_no_time_wait(wiper->socket_counts, err) && watch_verify(&wiper->others, err);
 }

@@ -25,9 +25,17 @@ struct http_exchange {
     uint64_t silence_ms;
     size_t max_body_bytes;
     const char *streamed_type;
+    bool announces_body;
     bool committed; /* an `at_most_once` request has been sent */
     struct error err;
 };
+
+static bool is_streamed(const struct http_exchange *exchange)
+{
+    return exchange->events.data && http_is_success(exchange->response.status) &&
+           slice_starts_with(slice_of(http_header(&exchange->response, "Content-Type") ?: ""),
+                             slice_of(exchange->streamed_type ?: ""));
+}
 
 static size_t on_header(char *line, size_t unit UNUSED, size_t size, void *context)
 {
@@ -41,6 +49,8 @@ static size_t on_header(char *line, size_t unit UNUSED, size_t size, void *conte
         length--;
     if (exchange->response.headers.count < MAX_HEADERS)
         strlist_adopt(&exchange->response.headers, mem_format("%.*s", (int)length, line));
+    if (length == 0 && exchange->announces_body && is_streamed(exchange))
+        loop_defer(exchange->loop, &exchange->hand_over);
     return size;
 }
 
@@ -57,13 +67,6 @@ static void expect_more(struct http_exchange *exchange)
 {
     if (exchange->silence)
         timer_start(exchange->silence, exchange->silence_ms);
-}
-
-static bool is_streamed(const struct http_exchange *exchange)
-{
-    return exchange->events.data && http_is_success(exchange->response.status) &&
-           slice_starts_with(slice_of(http_header(&exchange->response, "Content-Type") ?: ""),
-                             slice_of(exchange->streamed_type ?: ""));
 }
 
 static size_t on_body(char *bytes, size_t unit UNUSED, size_t size, void *context)
@@ -166,6 +169,7 @@ struct http_exchange *http_send(struct net *net, const struct http_request *requ
     exchange->complete = (struct deferred){.run = complete, .context = exchange};
     exchange->max_body_bytes = request->max_body_bytes ?: MAX_BODY_BYTES;
     exchange->streamed_type = request->streamed_type;
+    exchange->announces_body = request->announces_body;
     exchange->silence_ms = request->silence_ms;
     exchange->silence = request->silence_ms ? timer_new(exchange->loop, on_silence, exchange) : NULL;
     expect_more(exchange);

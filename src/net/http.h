@@ -14,6 +14,7 @@ struct http_request {
     uint64_t timeout_ms;       /* for the whole exchange; 0 for none */
     uint64_t silence_ms;       /* for each wait for the next piece of a streamed body; 0 for none */
     const char *streamed_type; /* if set, `data` gets only a body of this Content-Type. It is not copied */
+    bool announces_body;       /* `data` is first called as soon as the head is in, perhaps with no bytes */
     bool own_connection;       /* neither reuse one nor leave one open */
     size_t max_body_bytes;     /* of a collected response; 0 for 16 MiB */
 
@@ -33,6 +34,7 @@ enum {
     HTTP_CONFLICT = 409,
     HTTP_TOO_LARGE = 413,
     HTTP_TOO_MANY = 429,
+    HTTP_SERVER_ERROR = 500,
     HTTP_UNAVAILABLE = 503,
 };
 

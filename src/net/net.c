@@ -174,9 +174,20 @@ static char *describe(const struct endpoint *endpoint)
     return mem_format(strchr(endpoint->host, ':') ? "[%s]:%d" : "%s:%d", endpoint->host, endpoint->port);
 }
 
+static void set_pem(CURL *curl, CURLoption option, struct slice pem)
+{
+    struct curl_blob blob = {(void *)pem.data, pem.size, CURL_BLOB_COPY};
+
+    if (pem.size > 0)
+        curl_easy_setopt(curl, option, &blob);
+}
+
 static void set_security(CURL *curl, const struct endpoint *endpoint)
 {
-    if (endpoint->ca_file) {
+    set_pem(curl, CURLOPT_CAINFO_BLOB, endpoint->ca_pem);
+    set_pem(curl, CURLOPT_SSLCERT_BLOB, endpoint->cert_pem);
+    set_pem(curl, CURLOPT_SSLKEY_BLOB, endpoint->key_pem);
+    if (endpoint->ca_file || endpoint->ca_pem.size > 0) {
         curl_easy_setopt(curl, CURLOPT_CAINFO, endpoint->ca_file);
         curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
     }

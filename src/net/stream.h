@@ -14,6 +14,7 @@ struct endpoint {
     const char *ca_file; /* NULL for the system's */
     const char *cert_file;
     const char *key_file;
+    struct slice ca_pem, cert_pem, key_pem; /* each, if not empty, in place of its file */
 };
 
 struct stream;

@@ -8,6 +8,10 @@
 #include "net/net.h"
 #include "wire/frame.h"
 
+#define LABEL_MANAGED "toolq.managed"
+#define LABEL_WORKER "toolq.worker"
+#define LABEL_RULE "toolq.rule"
+
 struct runtime;
 
 /* One guest and what encloses it. Under `local` that is only a process. */
@@ -24,8 +28,9 @@ struct container_events {
     void (*data)(void *context, struct slice bytes);
 
     /* It could not be started, or the guest is gone. The owner must still call destroy(). The kind is
-     * ERROR_UNAVAILABLE if the engine is out of reach, ERROR_IMAGE if the image cannot be had, and
-     * ERROR_SANDBOX otherwise. */
+     * ERROR_UNAVAILABLE if the engine is out of reach, ERROR_IMAGE if the image cannot be had,
+     * ERROR_NO_CAPACITY if there is no room for it, ERROR_OOM if it was killed whole for using too much
+     * memory, and ERROR_SANDBOX otherwise. */
     void (*failed)(void *context, const struct error *err);
 
     /* The only event after destroy(). The container is gone, or will be when its engine is back. */
@@ -57,8 +62,9 @@ enum runtime_state {
 struct runtime {
     const struct runtime_ops *ops;
     enum runtime_state state;
-    struct error outage; /* why it is down */
-    unsigned cores;      /* of the machine that runs the guests; known once it is up */
+    struct error outage;  /* why it is down */
+    unsigned cores;       /* of the machine that runs the guests; known once it is up */
+    unsigned most_starts; /* at once; 0 to go by `cores` */
 
     /* Set by the owner before the loop next turns, and called when `state` has changed. */
     loop_callback *changed;
@@ -67,6 +73,8 @@ struct runtime {
 
 /* `worker`, this worker's name, must outlive the runtime. `host` is as in struct spec. */
 struct runtime *docker_runtime_open(struct net *net, const char *host, const char *worker, struct error *err);
+struct runtime *k8s_runtime_open(struct net *net, const struct pod_options *options, const char *worker,
+                                 struct error *err);
 struct runtime *local_runtime_open(struct loop *loop, struct error *err);
 
 /* The guest's `--slots`. Background processes have their own, on top of those for calls. */

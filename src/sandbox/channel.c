@@ -115,9 +115,12 @@ static void end_call(struct slot *slot, const struct error *loss)
 /* Ends a call whose EXIT will not come. One that was out of time has timed out, whatever happened next. */
 static void cut_short(struct slot *slot, const struct error *reason)
 {
+    bool is_out_of_memory = reason && reason->kind == ERROR_OOM && slot->state == SLOT_RUNNING;
+
     if (slot->call)
-        slot->call->outcome.exit = (struct frame_exit){.flags = EXIT_UNKNOWN};
-    end_call(slot, slot->timed_out ? NULL : reason);
+        slot->call->outcome.exit =
+            (struct frame_exit){.flags = EXIT_UNKNOWN | (is_out_of_memory ? EXIT_OOM : 0)};
+    end_call(slot, slot->timed_out || is_out_of_memory ? NULL : reason);
 }
 
 static void spoil(struct channel *channel)
@@ -407,8 +410,12 @@ static void on_started(void *context)
 static void on_failed(void *context, const struct error *err)
 {
     struct channel *channel = context;
+    struct error cause = *err;
 
-    channel->events->failed(channel->context, err);
+    /* No call is to blame yet. */
+    if (cause.kind == ERROR_OOM && channel->hello_deadline)
+        cause.kind = ERROR_SANDBOX;
+    channel->events->failed(channel->context, &cause);
 }
 
 static void on_no_hello(void *context)

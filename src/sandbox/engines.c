@@ -9,20 +9,32 @@ struct engine {
     struct engine *next;
 };
 
+static char *key_of(const struct spec *spec)
+{
+    if (spec->executor == EXECUTOR_K8S)
+        return mem_format("k8s %s %s", spec->pod.namespace ?: "", spec->pod.kubeconfig_path ?: "");
+    return mem_format("%s %s", executor_name(spec->executor), spec->docker_host ?: "");
+}
+
+static struct runtime *open_runtime(struct engines *engines, const struct spec *spec, struct error *err)
+{
+    if (spec->executor == EXECUTOR_LOCAL)
+        return local_runtime_open(net_loop(engines->net), err);
+    if (spec->executor == EXECUTOR_K8S)
+        return k8s_runtime_open(engines->net, &spec->pod, engines->worker, err);
+    return docker_runtime_open(engines->net, spec->docker_host, engines->worker, err);
+}
+
 struct runtime *engines_get(struct engines *engines, const struct spec *spec, struct error *err)
 {
-    bool local = spec->executor == EXECUTOR_LOCAL;
-    AUTO_FREE char *key = mem_format("%s %s", executor_name(spec->executor),
-                                     !local && spec->docker_host ? spec->docker_host : "");
+    AUTO_FREE char *key = key_of(spec);
     struct engine *engine;
 
     LL_FOREACH(engines->list, engine)
         if (strcmp(engine->key, key) == 0)
             return engine->runtime;
 
-    struct runtime *runtime =
-        local ? local_runtime_open(net_loop(engines->net), err)
-              : docker_runtime_open(engines->net, spec->docker_host, engines->worker, err);
+    struct runtime *runtime = open_runtime(engines, spec, err);
 
     if (!runtime)
         return NULL;

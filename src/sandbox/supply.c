@@ -15,7 +15,7 @@ enum {
 /* Starting is mostly CPU work, so more at once would only make each take longer. */
 static size_t starts_at_once(const struct group *group)
 {
-    return 2 * (size_t)MAX(group->runtime->cores, 1);
+    return group->runtime->most_starts ?: 2 * (size_t)MAX(group->runtime->cores, 1);
 }
 
 static bool is_backing_off(const struct group *group, int64_t now_us)
@@ -26,7 +26,9 @@ static bool is_backing_off(const struct group *group, int64_t now_us)
 
 bool supply_is_broken(const struct group *group, int64_t now_us)
 {
-    return group->failures >= (group->failure.kind == ERROR_IMAGE ? 1 : STARTS_BEFORE_REFUSING) &&
+    bool is_bad_luck = group->failure.kind == ERROR_SANDBOX;
+
+    return group->failures >= (is_bad_luck ? STARTS_BEFORE_REFUSING : 1) &&
            group->runtime->state == RUNTIME_UP && is_backing_off(group, now_us);
 }
 

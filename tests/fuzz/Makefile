@@ -9,7 +9,7 @@ FLAGS := -std=gnu11 -O1 -gline-tables-only -fno-omit-frame-pointer -ffunction-se
 	-D_GNU_SOURCE -DPACKAGE_VERSION='"0"' -Isrc -I. $(shell pkg-config --cflags $(LIBRARIES))
 
 SOURCES = $(wildcard tests/fuzz/*.c src/base/*.c src/wire/*.c src/config/*.c) \
-	queues/kafka/ledger.c src/cli/batch/lines.c src/net/address.c src/net/sse.c \
+	queues/kafka/ledger.c src/cli/batch/lines.c src/net/address.c src/net/http_head.c src/net/sse.c \
 	$(patsubst %,src/runtime/docker/%.c,attach build_log engine progress) \
 	$(patsubst %,src/sandbox/%.c,background cases channel file_tools files outcome ping process_request \
 		process_result python shell tool worker_command) \

@@ -180,6 +180,8 @@ void check_rules(struct doctor *doctor)
             report_warning(doctor, "isolation", "use `docker`, unless you trust the tool's code",
                            "`local` has none: tool code can read this configuration, and use the brokers");
             check_calls(doctor, spec);
+        } else if (spec->executor == EXECUTOR_K8S && introduce(doctor, i)) {
+            check_calls(doctor, spec);
         } else if (spec->remote && introduce(doctor, i)) {
             report_warning(doctor, "forwarding", "run `toolq doctor` there",
                            "calls go to %s, which was not tried", spec->remote->place);

@@ -100,21 +100,22 @@ static bool try_ping(struct trial *trial)
     return !error;
 }
 
-/* The copy pulls and builds nothing, and has no volumes, which the engine would create if they were missing.
- */
+/* The copy has an engine pull and build nothing, and has no volumes, which it would create if they were
+ * missing. */
 void check_calls(struct doctor *doctor, const struct spec *spec)
 {
     struct spec copy = *spec;
     struct trial trial = {.doctor = doctor, .config = *doctor->config};
 
     copy.references = 1;
-    copy.pull_policy = PULL_NEVER;
+    if (spec->executor == EXECUTOR_DOCKER)
+        copy.pull_policy = PULL_NEVER;
     copy.recipe = (struct recipe){0};
     copy.volumes = (struct strlist){0};
     trial.config.policy = policy_of_spec(&copy);
     trial.config.queue_count = 0;
     trial.config.store.redis = NULL;
-    if (try_ping(&trial) && spec->executor == EXECUTOR_DOCKER && !spec->container_id) {
+    if (try_ping(&trial) && spec->executor != EXECUTOR_LOCAL && !spec->container_id) {
         if (spec->memory_bytes > 0 && spec->memory_bytes <= MOST_MEMORY_BYTES)
             try_memory(&trial, spec->memory_bytes);
         if (spec->pids_limit > 0 && spec->pids_limit <= MOST_PROCESSES)

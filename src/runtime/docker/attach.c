@@ -1,38 +1,9 @@
 #include "runtime/docker/attach.h"
 
 #include "base/json.h"
+#include "net/http_head.h"
 
 #include <endian.h>
-
-#define END_OF_HEAD "\r\n\r\n"
-
-enum {
-    MAX_HEAD_BYTES = 16 * 1024
-};
-
-static struct slice take(struct slice *input, size_t count)
-{
-    struct slice taken = slice_head(*input, count);
-
-    *input = slice_after(*input, count);
-    return taken;
-}
-
-static bool head_is_complete(const struct buf *head)
-{
-    size_t size = strlen(END_OF_HEAD);
-
-    return head->size >= size && memcmp(head->data + head->size - size, END_OF_HEAD, size) == 0;
-}
-
-/* An engine answers 101 if the request to upgrade reached it, and 200 if a proxy dropped that. */
-static bool is_acceptance(const char *status_line)
-{
-    struct slice code = slice_of(strchr(status_line, ' '));
-
-    return slice_starts_with(slice_of(status_line), SLICE("HTTP/1.")) &&
-           (slice_starts_with(code, SLICE(" 101")) || slice_starts_with(code, SLICE(" 200")));
-}
 
 /* The body is not waited for: a short one comes with the head. */
 static void explain_refusal(const char *status_line, struct slice body, struct error *err)
@@ -47,20 +18,21 @@ static void explain_refusal(const char *status_line, struct slice body, struct e
 
 static enum attach_piece parse_head(struct attach_parser *parser, struct slice *input, struct error *err)
 {
-    while (!head_is_complete(&parser->head)) {
-        if (input->size == 0)
-            return ATTACH_NEED_MORE;
-        if (parser->head.size == MAX_HEAD_BYTES) {
-            error_set(err, ERROR_SANDBOX, "the engine's answer to an attach is not HTTP");
-            return ATTACH_BROKEN;
-        }
-        buf_append(&parser->head, take(input, 1));
+    int status = http_head_take(&parser->head, input);
+
+    if (status == HTTP_HEAD_INCOMPLETE)
+        return ATTACH_NEED_MORE;
+    if (status == HTTP_HEAD_BROKEN) {
+        error_set(err, ERROR_SANDBOX, "the engine's answer to an attach is not HTTP");
+        return ATTACH_BROKEN;
     }
 
     AUTO_FREE char *status_line = buf_release(&parser->head);
 
     status_line[strcspn(status_line, "\r\n")] = '\0';
-    parser->accepted = is_acceptance(status_line);
+
+    /* An engine answers 101 if the request to upgrade reached it, and 200 if a proxy dropped that. */
+    parser->accepted = status == 101 || status == 200;
     if (parser->accepted)
         return ATTACH_ACCEPTED;
     explain_refusal(status_line, *input, err);
@@ -88,7 +60,7 @@ enum attach_piece attach_parse(struct attach_parser *parser, struct slice *input
     if (!parser->accepted)
         return parse_head(parser, input, err);
     while (input->size > 0 && parser->remaining == 0) {
-        struct slice part = take(input, ATTACH_HEADER_BYTES - parser->header_size);
+        struct slice part = slice_take(input, ATTACH_HEADER_BYTES - parser->header_size);
 
         memcpy(parser->header + parser->header_size, part.data, part.size);
         parser->header_size += part.size;
@@ -99,7 +71,7 @@ enum attach_piece attach_parse(struct attach_parser *parser, struct slice *input
     }
     if (input->size == 0)
         return ATTACH_NEED_MORE;
-    *payload = take(input, parser->remaining);
+    *payload = slice_take(input, parser->remaining);
     parser->remaining -= payload->size;
     return parser->stream;
 }

@@ -2,11 +2,12 @@
 
 #include "base/encoding.h"
 #include "base/log.h"
-#include "runtime/docker/auth_helper.h"
 #include "runtime/docker/profile.h"
+#include "runtime/program.h"
 
 #define HUB "docker.io"
 #define HUB_SERVER "https://index.docker.io/v1/"
+#define NOT_FOUND "credentials not found in native keychain"
 #define TOKEN_USER "<token>" /* a helper's way to say that the secret is an identity token */
 
 struct auth {
@@ -14,7 +15,7 @@ struct auth {
     struct deferred done;
     char *registry; /* HOST[:PORT] */
     char *program;  /* the credential helper, or NULL if logins are in the file */
-    struct auth_helper *helper;
+    struct program *helper;
     struct buf login;     /* the engine's AuthConfig, as JSON; empty for none */
     struct error trouble; /* what kept the lookup from an answer */
 };
@@ -139,9 +140,9 @@ static void on_answer(void *context, struct slice answer, const struct error *er
     struct auth *auth = context;
 
     auth->helper = NULL;
-    if (err)
+    if (err && !memmem(answer.data ?: "", answer.size, NOT_FOUND, strlen(NOT_FOUND)))
         auth->trouble = *err;
-    else if (answer.size > 0)
+    else if (!err && answer.size > 0)
         read_answer(auth, answer, &auth->trouble);
     finish(auth);
 }
@@ -157,8 +158,10 @@ static void consult(struct auth *auth, struct slice config)
         return;
     }
     auth->program = mem_format("docker-credential-%s", name);
-    auth->helper =
-        auth_helper_start(auth->loop, auth->program, server_of(auth), on_answer, auth, &auth->trouble);
+
+    const struct program_request request = {(char *[]){auth->program, "get", NULL}, NULL, server_of(auth)};
+
+    auth->helper = program_start(auth->loop, &request, on_answer, auth, &auth->trouble);
 }
 
 struct auth *auth_find(struct loop *loop, const char *image, loop_callback *done, void *context)
@@ -229,7 +232,7 @@ void auth_free(struct auth *auth)
 {
     if (!auth)
         return;
-    auth_helper_cancel(auth->helper);
+    program_cancel(auth->helper);
     loop_cancel(auth->loop, &auth->done);
     buf_free(&auth->login);
     free(auth->registry);

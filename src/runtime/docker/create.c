@@ -1,40 +1,14 @@
 #include "runtime/docker/create.h"
 
 #include "base/json.h"
-#include "runtime/docker/mounts.h"
 #include "runtime/docker/upload.h"
-#include "runtime/runtime.h"
-
-#include <inttypes.h>
+#include "runtime/guest_options.h"
+#include "runtime/mounts.h"
 
 /* Podman looks for detach keys in an exec's input, which is binary, and takes "none" for its default. */
 #define UNLIKELY_KEYS "ctrl-^,q,ctrl-_,Z,ctrl-],7,ctrl-^,x,ctrl-_,J,ctrl-],0,ctrl-^,k,ctrl-_,W"
 
 #define NANO_CPUS_PER_CORE INT64_C(1000000000)
-
-static void put_list(struct buf *out, const char *name, const struct strlist *list)
-{
-    json_key(out, name);
-    buf_append_byte(out, '[');
-    for (size_t i = 0; i < list->count; i++) {
-        json_comma(out);
-        json_quote(out, slice_of(list->items[i]));
-    }
-    buf_append_byte(out, ']');
-}
-
-static void put_pair(struct buf *out, struct slice name, struct slice value)
-{
-    json_comma(out);
-    json_quote(out, name);
-    buf_append_byte(out, ':');
-    json_quote(out, value);
-}
-
-static void put_flag(struct buf *out, const char *name, bool value)
-{
-    json_put_raw(out, name, value ? SLICE("true") : SLICE("false"));
-}
 
 static void open_object(struct buf *out, const char *name)
 {
@@ -46,40 +20,10 @@ static void close_object(struct buf *out)
     buf_append_byte(out, '}');
 }
 
-static void add_option(struct strlist *argv, const char *name, const char *value)
-{
-    strlist_add(argv, name);
-    strlist_add(argv, value);
-}
-
-static void add_wiping(struct strlist *argv, const struct mounts *mounts)
-{
-    strlist_add(argv, "--clean");
-    for (size_t i = 0; i < mounts->tmpfs_targets.count; i++) {
-        const char *target = mounts->tmpfs_targets.items[i];
-        bool is_wiped_anyway = strcmp(target, mounts->work) == 0 || strcmp(target, "/dev/shm") == 0;
-
-        if (!is_wiped_anyway)
-            add_option(argv, "--wipe", target);
-    }
-    for (size_t i = 0; i < mounts->volume_targets.count; i++)
-        add_option(argv, "--keep", mounts->volume_targets.items[i]);
-}
-
-void create_add_guest_options(struct strlist *argv, const struct spec *spec, const char *work)
-{
-    AUTO_FREE char *slots = mem_format("%" PRId64, runtime_guest_slots(spec));
-
-    add_option(argv, "--work", work);
-    add_option(argv, "--slots", slots);
-    if (spec->workdir)
-        add_option(argv, "--workdir", spec->workdir);
-}
-
 /* Nothing that the image would run does: an entry point also displaces its command. */
 static void put_entry_point(struct buf *out, const struct strlist *argv, const char *user)
 {
-    put_list(out, "Entrypoint", argv);
+    json_put_list(out, "Entrypoint", argv);
     json_put_raw(out, "Healthcheck", SLICE("{\"Test\":[\"NONE\"]}"));
     json_put_text(out, "User", user);
     json_put_text(out, "WorkingDir", "/");
@@ -90,37 +34,28 @@ static void put_process(struct buf *out, const struct spec *spec, const struct m
     AUTO_STRLIST struct strlist argv = {0};
 
     strlist_add(&argv, UPLOAD_DIRECTORY "/" UPLOAD_GUEST);
-    create_add_guest_options(&argv, spec, mounts->work);
-    if (spec->mode == MODE_CLEAN)
-        add_wiping(&argv, mounts);
+    guest_options_add_for_container(&argv, spec, mounts);
     put_entry_point(out, &argv, spec->user);
 
     /* The guest ignores every other signal, which would hold up an engine that is stopping. */
     json_put_text(out, "StopSignal", "SIGKILL");
 
     /* When the attach closes, so does the guest's input. It exits, and AutoRemove does the rest. */
-    put_flag(out, "OpenStdin", true);
-    put_flag(out, "StdinOnce", true);
-    put_flag(out, "AttachStdin", true);
-    put_flag(out, "AttachStdout", true);
-    put_flag(out, "AttachStderr", true);
+    json_put_flag(out, "OpenStdin", true);
+    json_put_flag(out, "StdinOnce", true);
+    json_put_flag(out, "AttachStdin", true);
+    json_put_flag(out, "AttachStdout", true);
+    json_put_flag(out, "AttachStderr", true);
 }
 
 /* Ours come last, because the last of two equal names wins. */
 static void put_labels(struct buf *out, const struct create_request *request)
 {
-    const struct strlist *labels = &request->spec->labels;
-
     open_object(out, "Labels");
-    for (size_t i = 0; i < labels->count; i++) {
-        struct slice label = slice_of(labels->items[i]);
-        size_t name_size = strcspn(labels->items[i], "=");
-
-        put_pair(out, slice_head(label, name_size), slice_after(label, name_size + 1));
-    }
+    json_put_assignments(out, &request->spec->labels);
     json_put_text(out, LABEL_MANAGED, "true");
-    json_put_text(out, "toolq.worker", request->worker);
-    json_put_text(out, "toolq.rule", request->rule);
+    json_put_text(out, LABEL_WORKER, request->worker);
+    json_put_text(out, LABEL_RULE, request->rule);
     close_object(out);
 }
 
@@ -138,11 +73,12 @@ static void put_limits(struct buf *out, const struct create_request *request)
 
 static void put_mounts(struct buf *out, const struct spec *spec, const struct mounts *mounts)
 {
-    put_flag(out, "ReadonlyRootfs", spec->read_only);
-    put_list(out, "Binds", &spec->volumes);
+    json_put_flag(out, "ReadonlyRootfs", spec->read_only);
+    json_put_list(out, "Binds", &spec->volumes);
     open_object(out, "Tmpfs");
     for (size_t i = 0; i < mounts->tmpfs_targets.count; i++)
-        put_pair(out, slice_of(mounts->tmpfs_targets.items[i]), slice_of(mounts->tmpfs_options.items[i]));
+        json_put_pair(out, slice_of(mounts->tmpfs_targets.items[i]),
+                      slice_of(mounts->tmpfs_options.items[i]));
     close_object(out);
 }
 
@@ -186,11 +122,6 @@ static void put_own_mounts(struct buf *out, const struct create_request *request
     buf_append_byte(out, ']');
 }
 
-static bool is_isolated(const struct spec *spec)
-{
-    return strcmp(spec->network_mode, "none") == 0;
-}
-
 static bool has_own_network_namespace(const struct spec *spec)
 {
     return strcmp(spec->network_mode, "host") != 0 && !strchr(spec->network_mode, ':');
@@ -199,7 +130,7 @@ static bool has_own_network_namespace(const struct spec *spec)
 static void put_network(struct buf *out, const struct spec *spec)
 {
     json_put_text(out, "NetworkMode", spec->network_mode);
-    if (is_isolated(spec))
+    if (spec_is_offline(spec))
         json_put_raw(out, "ExtraHosts", SLICE("[\"" ISOLATED_HOSTNAME ":" ISOLATED_ADDRESS "\"]"));
 
     /* A socket in TIME_WAIT would outlast the wipe, and keep the next call from its port. */
@@ -217,7 +148,7 @@ static void put_gpus(struct buf *out, const struct gpus *gpus)
 {
     json_put_raw(out, "DeviceRequests", SLICE("[{"));
     json_put_number(out, "Count", gpus->count);
-    put_list(out, "DeviceIDs", &gpus->ids);
+    json_put_list(out, "DeviceIDs", &gpus->ids);
     json_put_raw(out, "Capabilities", SLICE("[[\"gpu\"]]"));
     buf_append_text(out, "}]");
 }
@@ -228,14 +159,14 @@ static void put_host_config(struct buf *out, const struct create_request *reques
     const struct spec *spec = request->spec;
 
     open_object(out, "HostConfig");
-    put_flag(out, "AutoRemove", true);
-    put_flag(out, "Init", false);
+    json_put_flag(out, "AutoRemove", true);
+    json_put_flag(out, "Init", false);
     json_put_text(out, "IpcMode", "private");
 
     /* Any other driver would copy every payload to disk. */
     json_put_raw(out, "LogConfig", SLICE("{\"Type\":\"none\"}"));
-    put_list(out, "CapDrop", &spec->cap_drop);
-    put_list(out, "SecurityOpt", &spec->security_opt);
+    json_put_list(out, "CapDrop", &spec->cap_drop);
+    json_put_list(out, "SecurityOpt", &spec->security_opt);
     json_put_text(out, "Runtime", spec->runtime);
     if (wants_gpus(spec))
         put_gpus(out, &spec->gpus);
@@ -257,11 +188,11 @@ void create_write_body(struct buf *out, const struct create_request *request)
     json_put_text(out, "Image", spec->image);
     put_process(out, spec, &mounts);
     put_labels(out, request);
-    if (is_isolated(spec))
+    if (spec_is_offline(spec))
         json_put_text(out, "Hostname", ISOLATED_HOSTNAME);
 
     /* The container still gets a network namespace and its loopback, in half the time. */
-    put_flag(out, "NetworkDisabled", upload == UPLOAD_WITH_HOSTS);
+    json_put_flag(out, "NetworkDisabled", upload == UPLOAD_WITH_HOSTS);
     put_host_config(out, request, &mounts);
     close_object(out);
 }
@@ -273,16 +204,16 @@ void create_write_helper(struct buf *out, const struct spec *spec, const char *c
     buf_append_byte(out, '{');
     json_put_text(out, "Image", spec->image);
     put_entry_point(out, argv, ROOT_USER);
-    put_flag(out, "NetworkDisabled", true);
+    json_put_flag(out, "NetworkDisabled", true);
     json_put_raw(out, "Labels", SLICE("{\"" LABEL_MANAGED "\":\"true\"}"));
     open_object(out, "HostConfig");
-    put_flag(out, "Init", false);
+    json_put_flag(out, "Init", false);
     json_put_text(out, "NetworkMode", "none");
     json_put_raw(out, "LogConfig", SLICE("{\"Type\":\"json-file\"}"));
     json_put_raw(out, "CapDrop", SLICE("[\"ALL\"]"));
     json_put_raw(out, "CapAdd", SLICE("[\"CHOWN\",\"DAC_OVERRIDE\"]"));
-    put_list(out, "SecurityOpt", &spec->security_opt);
-    put_list(out, "VolumesFrom", &(struct strlist){(char *[]){(char *)client}, 1});
+    json_put_list(out, "SecurityOpt", &spec->security_opt);
+    json_put_list(out, "VolumesFrom", &(struct strlist){(char *[]){(char *)client}, 1});
     close_object(out);
     close_object(out);
 }
@@ -290,13 +221,13 @@ void create_write_helper(struct buf *out, const struct spec *spec, const char *c
 void create_write_exec(struct buf *out, const struct exec_request *request)
 {
     buf_append_byte(out, '{');
-    put_list(out, "Cmd", request->argv);
+    json_put_list(out, "Cmd", request->argv);
     json_put_text(out, "User", request->user);
     json_put_text(out, "WorkingDir", "/");
-    put_flag(out, "AttachStdin", request->has_input);
+    json_put_flag(out, "AttachStdin", request->has_input);
     json_put_text(out, "DetachKeys", UNLIKELY_KEYS);
-    put_flag(out, "AttachStdout", true);
-    put_flag(out, "AttachStderr", true);
+    json_put_flag(out, "AttachStdout", true);
+    json_put_flag(out, "AttachStderr", true);
     close_object(out);
 }
 

@@ -1,10 +1,8 @@
 /* The requests that create a container or an exec, and the meaning of the engine's warnings. No I/O. */
 #pragma once
 
-#include "base/error.h"
-#include "config/spec.h"
+#include "runtime/runtime.h"
 
-#define LABEL_MANAGED "toolq.managed"
 #define ROOT_USER "0:0"
 
 struct create_request {
@@ -19,9 +17,6 @@ struct create_request {
 
 /* The spec's `env` is left out, for whoever can inspect the container would see it. */
 void create_write_body(struct buf *out, const struct create_request *request);
-
-/* Adds to a guest's command line what follows from the spec, wherever it runs. */
-void create_add_guest_options(struct strlist *argv, const struct spec *spec, const char *work);
 
 /* A container that runs `argv` on the volumes of the container `client`, and may change their owners. */
 void create_write_helper(struct buf *out, const struct spec *spec, const char *client,

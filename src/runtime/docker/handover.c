@@ -3,7 +3,7 @@
 #include "base/json.h"
 #include "guest/binary.h"
 #include "runtime/docker/create.h"
-#include "runtime/docker/mounts.h"
+#include "runtime/mounts.h"
 
 void handover_end(struct docker_container *container)
 {

@@ -4,7 +4,7 @@
 #include "runtime/docker/container.h"
 #include "runtime/docker/create.h"
 #include "runtime/docker/handover.h"
-#include "runtime/docker/mounts.h"
+#include "runtime/mounts.h"
 
 #include <stdio.h>
 

@@ -1,4 +1,5 @@
 #include "runtime/docker/visit.h"
+#include "runtime/guest_options.h"
 
 #include "base/json.h"
 #include "base/log.h"
@@ -79,7 +80,7 @@ static void on_uploaded(struct docker_container *container, const struct http_re
     }
     add_program(&argv, container);
     strlist_add(&argv, "--temporary");
-    create_add_guest_options(&argv, container->spec, "/tmp");
+    guest_options_add(&argv, container->spec, "/tmp");
     container->phase = PHASE_STARTING;
     create_exec(container,
                 &(struct exec_request){.argv = &argv, .user = container->spec->user, .has_input = true},

@@ -1,6 +1,6 @@
 /* A tmpfs is charged to the container's memory, and so is each file in it, even an empty one. All of them
  * together must stay well below the limit, or a call could fill them and have the guest killed. */
-#include "runtime/docker/mounts.h"
+#include "runtime/mounts.h"
 
 #include "base/buf.h"
 
