@@ -48,6 +48,14 @@ def refusal(toolq):
     return check
 
 
+def test_a_pods_limits_follow_its_resources_and_its_own_variables(options):
+    resources = {"requests": {"cpu": "2"}, "limits": {"memory": "1.5Gi"}}
+    pod = options(rule("k8s", resources=resources), K8S_TOOL_IMAGE="pod", DOCKER_TOOL_IMAGE="container")
+    assert (pod["image"], pod["nano_cpus"], pod["mem_limit"]) == ("pod", 2_000_000_000, 3 << 29)
+    assert pod["resources"]["requests"] == {"cpu": "2", "memory": "128Mi"}
+    assert "pids_limit" not in pod
+
+
 @pytest.mark.parametrize("config", [None, {}, {"policy": None, "http": None}, policy(rules={})])
 def test_the_defaults_are_hardened(effective, config):
     settings = effective(config)
@@ -346,7 +354,21 @@ REFUSALS = [
     (rule("local", gpu=True), "gpu` needs a container"),
     (rule(volumes=["/s:/{session}"]), "only a source can"),
     (rule(volumes=["/s/{session}:/w"], spares=1), "spares` can only be 0 with {session}"),
-    (rule("k8s"), "not supported"),
+    (rule("k8s", pids_limit=9), "pids_limit` is only for `docker`"),
+    (rule("k8s", base_image="debian"), "base_image` is only for `docker`"),
+    (rule(namespace="n"), "namespace` is only for `k8s`"),
+    (rule("k8s", namespace="../x"), "must be a Kubernetes name"),
+    (rule("k8s", network_mode="host"), "must be `none` or `cluster`"),
+    (rule("k8s", user="0:0"), "in numbers and not root"),
+    (rule("k8s", user="app"), "in numbers and not root"),
+    (rule("k8s", volumes=["/data:/data"]), "PersistentVolumeClaims"),
+    (rule("k8s", tmpfs=["/a:noexec"]), "can only give a size"),
+    (rule("k8s", gpu=[0]), "must be true or a number"),
+    (rule("k8s", resources={"limit": {}}), "did you mean `limits`?"),
+    (rule("k8s", resources={"limits": {"memory": "1 gig"}}), "limits.memory` must be a Kubernetes quantity"),
+    (rule("k8s", resources={"limits": {"memory": "1Gi"}}, mem_limit="1g"), "keep one"),
+    (rule("k8s", resources={"limits": {"cpu": 1}, "requests": {"cpu": 2}}), "requests more than the limit"),
+    (rule("k8s", tolerations=[{"efect": "NoSchedule"}]), "did you mean `effect`?"),
     (rule("docker-sandbox"), "reserved"),
     (queues({"url": "kafka://"}), "kafka://HOST:PORT"),
     (queues({"url": "kafka://b:9092/topic"}), "kafka://HOST:PORT"),

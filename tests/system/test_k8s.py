@@ -214,7 +214,7 @@ def test_work_waits_for_the_api_and_uses_no_attempt(cluster, namespace, worker, 
     namespace.kubeconfig.write_text(text.replace(cluster.url, f"https://127.0.0.1:{between.address[1]}"))
     w = worker(k8s(namespace, 1, image=BUSYBOX_IMAGE))
     name = client.shell("true").metadata["container_id"]
-    between.refuse()
+    between.reset()
     w.wait_log("the Kubernetes API at .* is unavailable")
     job = client.send_shell("echo hi")
     between.restore()
