@@ -211,13 +211,14 @@ def test_work_goes_on_when_the_lease_is_deleted(namespace, worker, client):
 def test_work_waits_for_the_api_and_uses_no_attempt(cluster, namespace, worker, client, proxy):
     between = proxy(cluster)
     text = namespace.kubeconfig.read_text()
-    namespace.kubeconfig.write_text(text.replace(cluster.url, f"https://127.0.0.1:{between.address[1]}"))
+    namespace.kubeconfig.write_text(text.replace(cluster.url, f"https://127.0.0.1:{between.port}"))
     w = worker(k8s(namespace, 1, image=BUSYBOX_IMAGE))
     name = client.shell("true").metadata["container_id"]
+    between.target = ("127.0.0.1", 1)
     between.reset()
     w.wait_log("the Kubernetes API at .* is unavailable")
     job = client.send_shell("echo hi")
-    between.restore()
+    between.target = cluster.address
     result = client.result(job)
     assert (result.stdout, result.metadata["attempt"]) == ("hi\n", 1)
     wait_for(lambda: not namespace.get(f"pods/{name}"))

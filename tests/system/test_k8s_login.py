@@ -2,6 +2,7 @@
 
 import base64
 import json
+import subprocess
 
 import pytest
 
@@ -63,6 +64,15 @@ def write_plugin(path, script):
     path.chmod(0o755)
 
 
+def certify(cluster, user, directory):
+    certificate, key = directory / "user.pem", directory / "user.key"
+    authority = ["-CA", cluster.directory / "ca.pem", "-CAkey", cluster.directory / "key.pem"]
+    request = ["-x509", "-newkey", "ed25519", "-nodes", "-subj", f"/CN={user}"]
+    command = ["openssl", "req", *request, *authority, "-out", certificate, "-keyout", key]
+    subprocess.run(command, check=True, capture_output=True)
+    return certificate, key
+
+
 def test_tokens(kubeconfig, attempt, namespace, tmp_path):
     kubeconfig({"token": namespace.token})
     assert LOGGED_IN in attempt()
@@ -84,7 +94,7 @@ def test_the_files_in_the_environment_are_merged(kubeconfig, attempt, namespace,
 
 
 def test_a_client_certificate(kubeconfig, attempt, cluster, namespace, tmp_path):
-    certificate, key = cluster.certify(namespace.user, tmp_path)
+    certificate, key = certify(cluster, namespace.user, tmp_path)
     kubeconfig({"client-certificate": certificate.name, "client-key": str(key)})
     assert LOGGED_IN in attempt()
     encoded = [base64.b64encode(path.read_bytes()).decode() for path in (certificate, key)]

@@ -67,7 +67,7 @@ def test_a_policy_that_allows_anything_is_named(namespace, toolq, selector, dire
     allow(namespace, selector, direction)
     done = toolq("run", "--", "true", config=offline(namespace, labels={"team": "a"}))
     assert done.returncode == 1
-    assert "the NetworkPolicy \"open-" in done.stderr
+    assert 'the NetworkPolicy "open-' in done.stderr
     assert f"allows it {direction}" in done.stderr
 
 
@@ -78,7 +78,9 @@ def test_a_pod_goes_when_a_policy_comes_to_open_it(namespace, worker, client):
     worker(offline(namespace, labels={"team": "a"}))
     result = client.shell("true")
     assert result["success"]
-    namespace.request("PATCH", f"pods/{result.metadata['container_id']}", {"metadata": {"labels": {"team": "b"}}})
+    namespace.request(
+        "PATCH", f"pods/{result.metadata['container_id']}", {"metadata": {"labels": {"team": "b"}}}
+    )
     wait_for(lambda: not namespace.pods())
 
     assert client.shell("true")["success"]
