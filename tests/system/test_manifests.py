@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import pytest
 
@@ -67,10 +68,14 @@ def test_the_namespaces_admit_only_restricted_pods(cluster, applied, name):
         admit(cluster, name, spec)
 
 
-def test_the_deployment_fits_its_configuration(cluster, applied):
+def test_the_deployment_fits_its_configuration(cluster, applied, toolq):
     spec = admit(cluster, "toolq", applied["Deployment", "toolq"]["spec"]["template"]["spec"])["spec"]
     text = applied["ConfigMap", spec["volumes"][0]["configMap"]["name"]]["data"]["toolq.json"]
     config = json.loads(text)
     assert spec["terminationGracePeriodSeconds"] > config["drain_seconds"]
     assert config["http"]["listen"] == f"0.0.0.0:{spec['containers'][0]['ports'][0]['containerPort']}"
     assert config["policy"]["rules"]["builtin"]["options"]["namespace"] == "toolq-sandbox"
+
+    secret = re.findall(r"--from-literal=(\w+)=", (MANIFESTS / "README.md").read_text())
+    checked = toolq("check", config=text, env=dict.fromkeys(secret, "0123456789abcdef" * 2))
+    assert checked.returncode == 0, checked.stderr
