@@ -13,7 +13,7 @@ x-worker-environment: &worker-environment
 # A worker's name comes from its host name, so set no `hostname` here.
 x-worker: &worker
   image: ${TOOLQ_IMAGE:-toolq:latest}
-  restart: unless-stopped
+  restart: always # `unless-stopped` would count a HUP as a stop
   stop_grace_period: 45s # above drain_seconds
   read_only: true
   tmpfs: [/tmp, /var/tmp]
@@ -31,7 +31,7 @@ x-worker: &worker
 services:
   redis:
     image: ${REDIS_IMAGE:-redis:8}
-    restart: unless-stopped
+    restart: always
     command: [redis-server, --dir, /data, --appendonly, "yes", --requirepass, "${REDIS_PASSWORD:-}"]
     environment:
       REDISCLI_AUTH: ${REDIS_PASSWORD:-}
@@ -54,7 +54,7 @@ services:
   kafka:
     profiles: [kafka]
     image: ${KAFKA_IMAGE:-apache/kafka:4.4.0}
-    restart: unless-stopped
+    restart: always
     stop_grace_period: 30s
     environment:
       CLUSTER_ID: dG9vbHEtY29tcG9zZS0wMQ

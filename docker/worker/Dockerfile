@@ -23,6 +23,8 @@ COPY --from=build /out/root/ /
 
 ENV TOOLQ_CONFIG=/etc/toolq/toolq.json
 USER 65532:65532
+# Unless this is spelt out, Docker takes a HUP for a stop, and restarts the container no more.
+STOPSIGNAL SIGTERM
 HEALTHCHECK --interval=5s --timeout=5s --start-period=1m CMD ["toolq-ready"]
 ENTRYPOINT ["toolq"]
 CMD ["serve"]

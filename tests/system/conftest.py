@@ -27,8 +27,6 @@ from harness import (
 )
 from harness.conda import HAS_CONDA
 
-collect_ignore = [] if HAS_CONDA else ["test_compose.py"]
-
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "every_broker: runs on Redis, and again on Kafka")
@@ -41,8 +39,8 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(items):
-    if os.environ.get("TOOLQ_TEST_WITHOUT_CONDA"):
-        items[:] = [item for item in items if "cluster" not in item.fixturenames]
+    if not HAS_CONDA:
+        items[:] = [item for item in items if {"cluster", "compose"}.isdisjoint(item.fixturenames)]
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -157,6 +158,17 @@ def test_a_worker_in_the_wrong_group_names_the_right_one_and_is_not_healthy(engi
     wait_for(lambda: advice in compose("logs", "worker"))
     check = compose.run("exec", "-T", "worker", "toolq-ready")
     assert check.returncode == 1 and "engine" in json.loads(check.stdout)["down"]
+
+
+def test_a_worker_that_was_reloaded_is_restarted_after_a_crash(engine, image, compose):
+    with compose.editing("toolq.json") as config:
+        config["policy"]["defaults"] = {"spares": 0}
+    compose("up", "--detach")
+    name = wait_for(lambda: re.search(r"worker \w+-(\d+) is ready", compose("logs", "worker")))
+    compose("kill", "--signal=HUP", "worker")
+    wait_for(lambda: "the policy is reloaded" in compose("logs", "worker"))
+    compose.run("exec", "-T", "worker", "sh", "-c", f"kill -KILL {name[1]}")
+    wait_for(lambda: compose("logs", "worker").count(" is ready") == 2)
 
 
 def test_as_pid_1_it_reaps_orphans_and_keeps_the_exit_status(engine, image):
