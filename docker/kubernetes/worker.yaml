@@ -46,6 +46,9 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/toolq, readOnly: true}
+            - {name: scratch, mountPath: /var/tmp} # for `toolq submit`
       volumes:
         - name: config
           configMap: {name: toolq}
+        - name: scratch
+          emptyDir: {}
