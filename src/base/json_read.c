@@ -248,7 +248,7 @@ void json_unquote(struct buf *out, struct slice string)
         size_t plain = (size_t)(escape - rest.data);
 
         buf_append(out, slice_head(rest, plain));
-        rest = slice_after(rest, plain + unescape(out, slice_after(rest, plain)));
+        rest = slice_after(rest, plain + unescape(out, (struct slice){escape, rest.size - plain}));
     }
     buf_append(out, rest);
 }
