@@ -10,11 +10,19 @@ bool file_read(struct buf *out, const char *path, size_t max_bytes)
     if (!file)
         return false;
 
-    size_t size = fread(buf_reserve(out, max_bytes + 1), 1, max_bytes + 1, file);
+    size_t size = 0;
+
+    while (size <= max_bytes && !feof(file) && !ferror(file)) {
+        size_t count = MIN(BUFSIZ, max_bytes + 1 - size);
+
+        count = fread(buf_reserve(out, count), 1, count, file);
+        buf_commit(out, count);
+        size += count;
+    }
+
     bool ok = !ferror(file) && size <= max_bytes;
     int cause = size > max_bytes ? EFBIG : errno;
 
-    buf_commit(out, size);
     fclose(file);
     errno = cause;
     return ok;
