@@ -4,6 +4,7 @@
 #include "base/utf8.h"
 #include "cli/batch/lines.h"
 #include "net/sse.h"
+#include "net/websocket.h"
 #include "runtime/docker/attach.h"
 #include "runtime/docker/build_log.h"
 #include "runtime/docker/progress.h"
@@ -121,6 +122,41 @@ FUZZ(attach)
     require_attach_to_round_trip(input);
     attach_read_complaint(input, &err);
     REQUIRE(err.kind == ERROR_SANDBOX && !strpbrk(err.message, "\r\n"));
+}
+
+static void parse_websocket(UNUSED const void *context, struct reads *reads, struct buf *found)
+{
+    CLEANUP(websocket_free) struct websocket socket = {0};
+    AUTO_BUF struct buf replies = {0};
+
+    for (struct slice bytes, payload; reads_next(reads, &bytes);) {
+        while (bytes.size > 0) {
+            enum websocket_piece piece = websocket_parse(&socket, &bytes, &payload, &replies);
+            bool is_message = piece == WEBSOCKET_BEGINNING || piece == WEBSOCKET_MORE;
+
+            REQUIRE(!is_message || payload.size > 0);
+            if (piece != WEBSOCKET_NEED_MORE && piece != WEBSOCKET_MORE)
+                note(found, piece, SLICE("."));
+            if (is_message)
+                note(found, WEBSOCKET_MORE, payload);
+            if (piece == WEBSOCKET_REFUSED || piece == WEBSOCKET_CLOSED || piece == WEBSOCKET_BROKEN)
+                return;
+        }
+    }
+    buf_printf(found, "%zu", replies.size); /* their masks are random */
+}
+
+FUZZ(websocket)
+{
+    AUTO_BUF struct buf wire = {0};
+    AUTO_BUF struct buf found = {0};
+
+    parse_every_way(parse_websocket, NULL, input, &found);
+    buf_append_text(&wire, "HTTP/1.1 101 Switching Protocols\r\n\r\n");
+    buf_append(&wire, input);
+    buf_clear(&found);
+    parse_every_way(parse_websocket, NULL, buf_slice(&wire), &found);
+    REQUIRE(found.data[0] == WEBSOCKET_ACCEPTED);
 }
 
 static void parse_events(UNUSED const void *context, struct reads *reads, struct buf *found)
