@@ -35,6 +35,9 @@ struct container_events {
 
     /* The only event after destroy(). The container is gone, or will be when its engine is back. */
     void (*destroyed)(void *context);
+
+    /* The guest is gone, and `failed` will follow when the cause is known. Only a pod takes that long. */
+    void (*stopped)(void *context);
 };
 
 struct runtime_ops {

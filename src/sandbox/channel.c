@@ -418,6 +418,17 @@ static void on_failed(void *context, const struct error *err)
     channel->events->failed(channel->context, &cause);
 }
 
+/* A call that came now would be blamed for what it had no part in. */
+static void on_stopped(void *context)
+{
+    struct channel *channel = context;
+
+    if (channel->hello_deadline)
+        return;
+    log_warning("container %.12s has stopped, and takes no more calls", channel->container->id);
+    spoil_for_others(channel);
+}
+
 static void on_no_hello(void *context)
 {
     struct error err;
@@ -445,7 +456,8 @@ size_t channel_slot_count(const struct spec *spec, bool for_urgent_call)
 struct channel *channel_open(struct loop *loop, struct runtime *runtime, const struct spec *spec,
                              const char *rule, const struct channel_events *events, void *context)
 {
-    static const struct container_events container_events = {on_started, on_data, on_failed, on_destroyed};
+    static const struct container_events container_events = {on_started, on_data, on_failed, on_destroyed,
+                                                             on_stopped};
     uint32_t slot_count = (uint32_t)channel_slot_count(spec, true);
     struct channel *channel = mem_alloc(sizeof(*channel) + slot_count * sizeof(struct slot));
 

@@ -12,3 +12,7 @@ def k8s(namespace, max_attempts=None, **options):
 
 def tool_container(pod):
     return next(container for container in pod["spec"]["containers"] if container["name"] == "tool")
+
+
+def leftovers(namespace):
+    return [item for kind in ("pods", "jobs", "configmaps") for item in namespace.list(kind, "toolq.managed")]

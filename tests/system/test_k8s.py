@@ -1,18 +1,15 @@
 """The `k8s` executor on a real cluster: modes, sessions, what a pod may do and show, and how pods end."""
 
 import json
+import time
 import uuid
 
 import pytest
 
-from harness import BUSYBOX_IMAGE, python, shell, wait_for
-from k8s_jobs import k8s, tool_container
+from harness import BUSYBOX_IMAGE, Result, python, shell, wait_for
+from k8s_jobs import k8s, leftovers, tool_container
 
 SECRET = "s3cret-" + uuid.uuid4().hex
-
-
-def leftovers(namespace):
-    return [item for kind in ("pods", "jobs", "configmaps") for item in namespace.list(kind, "toolq.managed")]
 
 
 def test_a_clean_pod_is_wiped_confined_and_shows_nothing(namespace, worker, client):
@@ -177,25 +174,32 @@ def test_an_eviction_costs_an_attempt(namespace, worker, client, attempts):
 
 def test_a_container_killed_whole_for_memory_is_oom_and_not_retried(namespace, worker, client):
     """On cgroup v2 every OOM is like this. Empty files do it on v1 too, for no process's end frees them."""
-    worker(k8s(namespace, 3, mem_limit="24m", nano_cpus=0, image=BUSYBOX_IMAGE))
+    w = worker(k8s(namespace, 3, mem_limit="24m", nano_cpus=0, image=BUSYBOX_IMAGE))
     fill = "echo 0 > /proc/self/oom_score_adj; n=0; while true; do : > $n; n=$((n + 1)); done"
-    result = client.shell(fill)
+    result = client.shell(f"echo {SECRET} > /dev/termination-log; {fill}")
     assert (result.kind, result.metadata["attempt"]) == ("oom", 1)
+    assert SECRET not in w.log
     assert client.shell("echo hi").stdout == "hi\n"
 
 
 def test_a_lease_keeps_a_live_workers_pods_and_takes_a_dead_ones(namespace, worker, client):
-    config = k8s(namespace, image=BUSYBOX_IMAGE, pod_lease_seconds=8)
+    config = k8s(namespace, image=BUSYBOX_IMAGE, pod_lease_seconds=12)
     options = config["policy"]["rules"]["*"]["options"]
     nowhere = options | {"node_selector": {"no": "node"}, "schedule_timeout_seconds": 600}
     config["policy"]["rules"]["ping"] = {"name": "k8s", "options": nowhere}
     w = worker(config)
+    began = time.monotonic()
     client.send({"tool": "ping"})
     name = client.shell("true").metadata["container_id"]
-    wait_for(lambda: namespace.list("jobs")[0]["spec"]["activeDeadlineSeconds"] > 17)
+    wait_for(lambda: namespace.list("jobs")[0]["spec"]["activeDeadlineSeconds"] > 17)  # after two renewals
     assert client.shell("true").metadata["container_id"] == name
     assert len(namespace.pods()) == 2
     w.kill()
+    [job] = namespace.list("jobs")
+    assert job["spec"]["activeDeadlineSeconds"] <= time.monotonic() - began + 13
+
+    # Brings the deadline forward, instead of waiting for it.
+    namespace.request("PATCH", f"jobs/{job['metadata']['name']}", {"spec": {"activeDeadlineSeconds": 1}})
     wait_for(lambda: not leftovers(namespace), timeout=120)
 
 
@@ -208,17 +212,53 @@ def test_work_goes_on_when_the_lease_is_deleted(namespace, worker, client):
     assert client.shell("echo hi").stdout == "hi\n"
 
 
-def test_work_waits_for_the_api_and_uses_no_attempt(cluster, namespace, worker, client, proxy):
-    between = proxy(cluster)
+@pytest.mark.parametrize("resource", ["pods", "count/jobs.batch"])
+def test_a_quota_that_is_used_up_is_no_capacity(namespace, toolq, resource):
+    quota = {"metadata": {"name": "none"}, "spec": {"hard": {resource: "0"}}}
+    namespace.request("POST", "resourcequotas", quota)
+    wait_for(lambda: namespace.get("resourcequotas/none")["status"].get("used"))
+
+    def refusal():
+        done = toolq("run", "--json", "--", "true", config=k8s(namespace, image=BUSYBOX_IMAGE))
+        return "exceeded quota" in done.stdout and Result(done.stdout)
+
+    assert wait_for(refusal).kind == "no_capacity"
+    wait_for(lambda: not leftovers(namespace))
+
+
+def test_a_rule_whose_pods_are_refused_holds_up_no_other(namespace, worker, client):
+    config = k8s(namespace, image=BUSYBOX_IMAGE)
+    options = config["policy"]["rules"]["*"]["options"] | {"node_selector": {"a": "not a value"}}
+    config["policy"]["rules"]["ping"] = {"name": "k8s", "options": options}
+    jobs = client.send_many([{"tool": "ping"}, shell("echo hi")])
+    w = worker(config)
+    refused, served = client.results(jobs)
+    assert "nodeSelector: Invalid value" in refused["error"]
+    assert served.stdout == "hi\n"
+    assert "rule `*`" not in w.log
+
+
+@pytest.fixture
+def between(cluster, namespace, proxy):
+    """A proxy on the way to the API."""
+    made = proxy(cluster)
     text = namespace.kubeconfig.read_text()
-    namespace.kubeconfig.write_text(text.replace(cluster.url, f"https://127.0.0.1:{between.port}"))
-    w = worker(k8s(namespace, 1, image=BUSYBOX_IMAGE))
-    name = client.shell("true").metadata["container_id"]
+    namespace.kubeconfig.write_text(text.replace(cluster.url, f"https://127.0.0.1:{made.port}"))
+    return made
+
+
+def test_work_waits_for_a_channel_or_the_api_and_uses_no_attempt(cluster, namespace, between, worker, client):
+    w = worker(k8s(namespace, 1, image=BUSYBOX_IMAGE, mode="warm", pod_lease_seconds=3600))
+    assert client.shell("true")["success"]
+    between.links[-1].reset()  # the exec's
+    w.wait_log("has stopped, and takes no more calls")
+    result = client.shell("true")
+    assert result["success"]
+
     between.target = ("127.0.0.1", 1)
     between.reset()
     w.wait_log("the Kubernetes API at .* is unavailable")
     job = client.send_shell("echo hi")
     between.target = cluster.address
-    result = client.result(job)
-    assert (result.stdout, result.metadata["attempt"]) == ("hi\n", 1)
-    wait_for(lambda: not namespace.get(f"pods/{name}"))
+    assert (client.result(job).stdout, client.result(job).metadata["attempt"]) == ("hi\n", 1)
+    wait_for(lambda: not namespace.get(f"pods/{result.metadata['container_id']}"))

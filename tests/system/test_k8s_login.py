@@ -1,8 +1,10 @@
 """Kubeconfig files, in the forms that clusters hand out."""
 
 import base64
+import http.server
 import json
 import subprocess
+import threading
 
 import pytest
 
@@ -135,6 +137,22 @@ def test_a_missing_permission_is_named(attempt, namespace):
     namespace.request("PATCH", f"roles/{role['metadata']['name']}", {"rules": rules})
     wait_for(lambda: not namespace.cluster.allows(namespace.user, "create", "jobs.batch", namespace.name))
     assert 'cannot create resource "jobs"' in attempt()
+
+
+def test_a_server_that_ends_each_watch_at_once_is_down(toolq, tmp_path):
+    class Brusque(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.wfile.write(b'HTTP/1.0 200 OK\r\n\r\n{"type": "ERROR"}\n')
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Brusque) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        path = tmp_path / "kubeconfig"
+        cluster = CLUSTER.replace("https://127.0.0.1:1", f"http://127.0.0.1:{server.server_port}")
+        path.write_text(CONTEXT + cluster + "users: [{name: u}]")
+        rule = {"name": "k8s", "options": {"kubeconfig_path": str(path), "spares": 0}}
+        with toolq.serve({"http": {"listen": "127.0.0.1:0"}, "policy": {"rules": {"*": rule}}}) as w:
+            w.wait_log("is unavailable: it ended a watch at once")
+        server.shutdown()
 
 
 CONTEXT = "current-context: c\ncontexts: [{name: c, context: {cluster: k, user: u}}]\n"

@@ -1,10 +1,12 @@
 #include "runtime/k8s/api.h"
 
+#include "base/clock.h"
 #include "base/json.h"
 
 enum {
     REQUEST_TIMEOUT_MS = 30000,
     WATCH_SECONDS = 300,
+    SHORTEST_WATCH_US = US_PER_SECOND,
     MAX_EVENT_BYTES = 16 << 20,
 };
 
@@ -45,6 +47,8 @@ bool api_refusal(struct api *api, int status, struct slice body, struct error *e
     }
     if (!message)
         return error_set(err, kind, "HTTP status %d: %.*s", status, SLICE_BRIEF(body));
+    if (status == HTTP_FORBIDDEN && strstr(message, "exceeded quota"))
+        kind = ERROR_NO_CAPACITY;
     return error_set(err, kind, "%s%s", message,
                      status == HTTP_FORBIDDEN && strstr(message, "\" cannot ")
                          ? "; bind the Role in toolq's manifests to that account"
@@ -163,13 +167,16 @@ static void on_watch_data(void *context, struct slice bytes)
     }
 }
 
+/* One that ends at once has failed, or its owner would open the next without a pause. */
 static void on_watch_done(void *context, const struct http_response *response, const struct error *failure)
 {
+    static const struct error cut_short = {ERROR_UNAVAILABLE, "it ended a watch at once"};
     struct api_watch *watch = context;
+    bool was_brief = clock_now_us() - watch->asked_at_us < SHORTEST_WATCH_US;
     struct error room;
 
     watch->exchange = NULL;
-    end_watch(watch, judge(watch->api, response, failure, &room));
+    end_watch(watch, judge(watch->api, response, failure, &room) ?: was_brief ? &cut_short : NULL);
 }
 
 void api_watch_open(struct api *api, struct api_watch *watch, const char *resource, const char *selector,
@@ -187,7 +194,8 @@ void api_watch_open(struct api *api, struct api_watch *watch, const char *resour
     };
 
     api_watch_close(watch);
-    *watch = (struct api_watch){.api = api, .events = events, .context = context};
+    *watch =
+        (struct api_watch){.api = api, .events = events, .context = context, .asked_at_us = clock_now_us()};
     watch->deadline = timer_new(net_loop(api->net), on_watch_overdue, watch);
     timer_start(watch->deadline, REQUEST_TIMEOUT_MS);
     watch->exchange = send_request(api, request, (struct http_events){on_watch_data, on_watch_done}, watch);

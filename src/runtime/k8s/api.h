@@ -18,7 +18,7 @@ struct api {
 };
 
 /* `err` is NULL for a success, and then `object` is the answer. It is ERROR_UNAVAILABLE if trying again may
- * help, and otherwise ERROR_SANDBOX. `status` is 0 if there was no answer. */
+ * help, ERROR_NO_CAPACITY for a quota, and otherwise ERROR_SANDBOX. `status` is 0 if there was no answer. */
 typedef void api_callback(void *context, int status, struct slice object, const struct error *err);
 
 /* Embed it in its owner, zeroed. It serves one request at a time. */
@@ -67,6 +67,7 @@ struct api_watch {
     void *context;
     struct http_exchange *exchange; /* NULL while it is closed */
     struct timer *deadline;
+    int64_t asked_at_us;
     bool is_open;
     struct buf unread;
 };

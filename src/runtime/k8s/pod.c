@@ -37,6 +37,7 @@ struct pod {
     struct lease *lease;
 
     enum phase phase;
+    bool has_opened_lease; /* whose Job has this pod's spec as its template */
     bool may_exist;
     bool is_unschedulable;
     bool has_stopped; /* its status has said all that it will */
@@ -115,6 +116,12 @@ static void on_deadline(void *context)
     fail(pod, &pod->failure);
 }
 
+static void await_explanation(struct pod *pod)
+{
+    timer_start(pod->deadline, EXPLANATION_PATIENCE_MS);
+    pod->events->stopped(pod->context);
+}
+
 /* What cannot be deleted now is, later: a pod when the watch shows it, and a Job when it expires. */
 static void delete_object(struct pod *pod, const char *resource, const char *name, api_callback *done)
 {
@@ -127,13 +134,15 @@ static void delete_object(struct pod *pod, const char *resource, const char *nam
         done(pod, 0, (struct slice){0}, &pod->cluster->runtime.outage);
 }
 
-static void on_deleted(void *context, UNUSED int status, UNUSED struct slice object,
-                       UNUSED const struct error *err)
+static void on_deleted(void *context, int status, UNUSED struct slice object, const struct error *err)
 {
     struct pod *pod = context;
     struct lease *lease = pod->lease;
     AUTO_FREE char *job = lease ? mem_strdup(lease->name) : NULL;
 
+    /* With no answer, the Job's deletion would only wait as long again. */
+    if (err && status == 0 && pod->cluster->runtime.state == RUNTIME_UP)
+        cluster_lost(pod->cluster, err);
     pod->lease = NULL;
     if (lease && cluster_drop_lease(pod->cluster, lease))
         delete_object(pod, API_JOBS, job, on_deleted);
@@ -191,7 +200,7 @@ static void on_exec_ended(void *context, const struct error *err, bool has_last_
     else if (has_last_words || pod->has_stopped || (!was_running && err->kind != ERROR_UNAVAILABLE))
         fail(pod, &pod->failure);
     else
-        timer_start(pod->deadline, EXPLANATION_PATIENCE_MS);
+        await_explanation(pod);
 }
 
 static void open_channel(struct pod *pod)
@@ -229,8 +238,6 @@ static void on_created(void *context, int status, UNUSED struct slice object, co
     fail_request(pod, err, "cannot create a pod");
     if (status == HTTP_CONFLICT)
         pod->failure.kind = ERROR_UNAVAILABLE; /* with others, over a quota's count: no one is to blame */
-    else if (status == HTTP_FORBIDDEN && strstr(err->message, "exceeded quota"))
-        pod->failure.kind = ERROR_NO_CAPACITY;
 }
 
 static void create(struct pod *pod)
@@ -260,6 +267,16 @@ static bool review_isolation(struct pod *pod)
     return pod->phase != PHASE_FAILED && cluster->policies.size > 0;
 }
 
+static void hold_lease(struct pod *pod)
+{
+    struct lease *former = pod->lease;
+
+    pod->lease = cluster_hold_lease(pod->cluster, pod->spec);
+    pod->has_opened_lease = pod->lease->holders == 1;
+    if (former)
+        cluster_drop_lease(pod->cluster, former); /* any Job of it expires */
+}
+
 /* A running pod's channel may well outlast the watch. */
 static void review(struct pod *pod)
 {
@@ -272,6 +289,8 @@ static void review(struct pod *pod)
         fail(pod, &runtime->outage);
     else if (lease->state == LEASE_LOST && lease->failure.kind == ERROR_UNAVAILABLE)
         fail_request(pod, &lease->failure, "cannot create a pod");
+    else if (lease->state == LEASE_LOST && pod->phase == PHASE_WAITING && !pod->has_opened_lease)
+        hold_lease(pod); /* it may have been refused for another rule's options */
     else if (lease->state == LEASE_LOST)
         fail(pod, &lease->failure);
     else if (review_isolation(pod) && pod->phase == PHASE_WAITING && lease->state == LEASE_HELD)
@@ -307,7 +326,7 @@ static void wait_for_node(struct pod *pod, const struct error *reason)
 static void observe(struct pod *pod, struct slice object, bool is_deleted)
 {
     struct error err;
-    enum pod_status status = status_read(object, is_deleted, &err);
+    enum pod_status status = status_read(object, is_deleted, pod->phase >= PHASE_RUNNING, &err);
 
     /* Others may have changed them, and with them which policies apply. */
     buf_clear(&pod->labels);
@@ -318,8 +337,9 @@ static void observe(struct pod *pod, struct slice object, bool is_deleted)
         fail(pod, &err);
     } else if (status == POD_STOPPED) {
         pod->failure = err;
+        if (!pod->has_stopped)
+            await_explanation(pod);
         pod->has_stopped = true;
-        timer_start(pod->deadline, EXPLANATION_PATIENCE_MS);
     } else {
         review_isolation(pod);
     }
@@ -374,7 +394,7 @@ struct container *pod_start(struct runtime *runtime, const struct spec *spec, co
     pod->rule = mem_strdup(rule);
     pod->events = events;
     pod->context = context;
-    pod->lease = cluster_hold_lease(cluster, spec);
+    hold_lease(pod);
     manifest_write_labels(&pod->labels, &pod->lease->ownership, spec, rule);
     expect_start(pod);
     timer_start(pod->deadline, (uint64_t)(spec->pod.start_timeout_seconds * 1000));

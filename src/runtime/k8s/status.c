@@ -37,20 +37,24 @@ static struct slice find(struct slice list, const char *key, const char *value)
     return (struct slice){0};
 }
 
-static enum pod_status read_exit(struct slice container, struct slice exit, struct error *err)
+static enum pod_status read_exit(struct slice container, struct slice exit, bool has_guest, struct error *err)
 {
     int64_t code = json_count(json_get(exit, "exitCode"));
     bool is_tool = json_string_is(json_get(container, "name"), CONTAINER_TOOL);
     AUTO_FREE char *summary = mem_format("the pod's container stopped with exit status %d", (int)code);
 
     /* The runtime says OOMKilled of any container in which a process ever was. */
-    if (is_tool && code == 128 + SIGKILL && reason_has(exit, "OOMKilled"))
-        return fail(err, ERROR_OOM, "the pod ran out of memory", exit);
-    fail(err, ERROR_SANDBOX, summary, exit);
-    return json_get(exit, "message").size > 0 ? POD_FAILED : POD_STOPPED;
+    if (is_tool && code == 128 + SIGKILL && reason_has(exit, "OOMKilled")) {
+        error_set(err, ERROR_OOM, "the pod ran out of memory");
+        return POD_FAILED;
+    }
+    if (json_get(exit, "message").size > 0 && !(is_tool && has_guest))
+        return fail(err, ERROR_SANDBOX, summary, exit);
+    error_set(err, ERROR_SANDBOX, "%s", summary);
+    return POD_STOPPED;
 }
 
-static enum pod_status read_container(struct slice container, struct error *err)
+static enum pod_status read_container(struct slice container, bool has_guest, struct error *err)
 {
     struct slice state = json_get(container, "state");
     struct slice waiting = json_get(state, "waiting");
@@ -59,7 +63,7 @@ static enum pod_status read_container(struct slice container, struct error *err)
     if (json_get(state, "running").size > 0)
         return POD_RUNNING;
     if (exit.size > 0)
-        return read_exit(container, exit, err);
+        return read_exit(container, exit, has_guest, err);
     if (reason_has(waiting, "Image") || reason_has(waiting, "Registry") || reason_has(waiting, "Signature"))
         return fail(err, ERROR_IMAGE,
                     "the pod's node cannot get its image; check `image` and `image_pull_secrets`", waiting);
@@ -68,21 +72,21 @@ static enum pod_status read_container(struct slice container, struct error *err)
     return POD_PENDING;
 }
 
-static enum pod_status read_containers(struct slice status, struct error *err)
+static enum pod_status read_containers(struct slice status, bool has_guest, struct error *err)
 {
     struct slice containers = json_get(status, "containerStatuses");
 
     for (struct json_entry init = json_entries(json_get(status, "initContainerStatuses")); json_next(&init);)
         if (!slice_equal(api_field(init.value, "state.terminated.exitCode"), SLICE("0")) &&
-            read_container(init.value, err) >= POD_STOPPED)
+            read_container(init.value, has_guest, err) >= POD_STOPPED)
             return POD_FAILED;
 
-    enum pod_status tool = read_container(find(containers, "name", CONTAINER_TOOL), err);
+    enum pod_status tool = read_container(find(containers, "name", CONTAINER_TOOL), has_guest, err);
 
     if (tool >= POD_STOPPED)
         return tool;
 
-    enum pod_status link = read_container(find(containers, "name", CONTAINER_LINK), err);
+    enum pod_status link = read_container(find(containers, "name", CONTAINER_LINK), has_guest, err);
 
     /* When `link` stops `tool` follows, and may have more to say. */
     return link == POD_STOPPED && tool == POD_RUNNING ? POD_PENDING
@@ -90,7 +94,7 @@ static enum pod_status read_containers(struct slice status, struct error *err)
                                                       : MIN(tool, link);
 }
 
-enum pod_status status_read(struct slice pod, bool is_deleted, struct error *err)
+enum pod_status status_read(struct slice pod, bool is_deleted, bool has_guest, struct error *err)
 {
     struct slice status = json_get(pod, "status");
     struct slice conditions = json_get(status, "conditions");
@@ -115,5 +119,5 @@ enum pod_status status_read(struct slice pod, bool is_deleted, struct error *err
              scheduling);
         return POD_UNSCHEDULABLE;
     }
-    return read_containers(status, err);
+    return read_containers(status, has_guest, err);
 }

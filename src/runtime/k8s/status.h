@@ -12,4 +12,5 @@ enum pod_status {
     POD_FAILED,        /* `err` has the cause, with a kind as for a container */
 };
 
-enum pod_status status_read(struct slice pod, bool is_deleted, struct error *err);
+/* Once a pod `has_guest`, tool code can write its container's termination message, so that is left out. */
+enum pod_status status_read(struct slice pod, bool is_deleted, bool has_guest, struct error *err);
