@@ -29,7 +29,7 @@ def archive(files):
 
 @pytest.fixture
 def image(cluster):
-    """Has toolq, Redis and their libraries, and no shell, users or /tmp. It loads far sooner than the real one."""
+    """Only toolq, Redis and their libraries, with no shell. It loads far sooner than the real one."""
     programs = {"/usr/bin/toolq": BINARY, "/usr/bin/redis-server": shutil.which("redis-server")}
     libraries = re.findall(r"(/\S+) \(0x", subprocess.check_output(["ldd", *programs.values()], text=True))
     sources = programs | {path: path for path in libraries}
