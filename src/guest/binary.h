@@ -1,6 +1,6 @@
 /* The guest program, as the worker carries it: a static executable that needs nothing from an image.
  *
- *     toolq-guest --work DIR [--workdir DIR] [--slots N] [--temporary]
+ *     toolq-guest --work DIR [--workdir DIR] [--slots N] [--temporary] [--socket PATH]
  *                 [--clean [--wipe DIR]... [--keep DIR]... [--time-wait]]
  *
  * It speaks frames on its standard input and output, and exits when the input closes. If it cannot start,
@@ -11,6 +11,7 @@
  *               directory. It is made if it is missing.
  * --slots N     Calls at once; 1 by default.
  * --temporary   DIR is shared with strangers: work in a new private directory there, and remove it on exit.
+ * --socket PATH Speak on this Unix socket instead, if it can be connected to.
  * --clean       After each call, leave nothing of it. Needs one slot, and to be PID 1.
  * --wipe DIR    A writable mount to empty after each call, besides the work directory, /dev/shm and
  *               /dev/mqueue.

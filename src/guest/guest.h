@@ -11,6 +11,7 @@
 struct guest {
     char *work;    /* absolute; with --temporary, the private directory */
     char *workdir; /* where every call runs; NULL if each has a directory of its own */
+    const char *socket;
     unsigned slots;
     bool temporary;
     bool clean;

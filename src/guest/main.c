@@ -13,7 +13,9 @@
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 enum {
@@ -23,15 +25,11 @@ enum {
 static bool parse_options(struct guest *guest, int argc, char **argv, struct error *err)
 {
     static const struct option options[] = {
-        {"work", required_argument, NULL, 'w'},
-        {"workdir", required_argument, NULL, 'd'},
-        {"slots", required_argument, NULL, 's'},
-        {"temporary", no_argument, NULL, 't'},
-        {"clean", no_argument, NULL, 'c'},
-        {"wipe", required_argument, NULL, 'W'},
-        {"keep", required_argument, NULL, 'K'},
-        {"time-wait", no_argument, NULL, 'T'},
-        {0},
+        {"work", required_argument, NULL, 'w'},  {"workdir", required_argument, NULL, 'd'},
+        {"slots", required_argument, NULL, 's'}, {"temporary", no_argument, NULL, 't'},
+        {"clean", no_argument, NULL, 'c'},       {"wipe", required_argument, NULL, 'W'},
+        {"keep", required_argument, NULL, 'K'},  {"socket", required_argument, NULL, 'S'},
+        {"time-wait", no_argument, NULL, 'T'},   {0},
     };
     int option;
 
@@ -42,6 +40,8 @@ static bool parse_options(struct guest *guest, int argc, char **argv, struct err
             guest->workdir = optarg;
         else if (option == 's')
             guest->slots = (unsigned)MIN(strtoul(optarg, NULL, 10), MAX_SLOTS);
+        else if (option == 'S')
+            guest->socket = optarg;
         else if (option == 't')
             guest->temporary = true;
         else if (option == 'c')
@@ -52,9 +52,10 @@ static bool parse_options(struct guest *guest, int argc, char **argv, struct err
             strlist_add(option == 'W' ? &guest->wipe : &guest->keep, optarg);
     }
     if (option == '?' || optind < argc || !guest->work || guest->slots == 0)
-        return error_set(err, ERROR_INVALID,
-                         "usage: toolq-guest --work DIR [--workdir DIR] [--slots N] [--temporary] "
-                         "[--clean [--wipe DIR]... [--keep DIR]... [--time-wait]]");
+        return error_set(
+            err, ERROR_INVALID,
+            "usage: toolq-guest --work DIR [--workdir DIR] [--slots N] [--temporary] [--socket PATH] "
+            "[--clean [--wipe DIR]... [--keep DIR]... [--time-wait]]");
     if (guest->clean && (guest->slots > 1 || !guest->is_init))
         return error_set(err, ERROR_INVALID, "`clean` mode needs one slot, and the guest to be PID 1");
     return true;
@@ -118,6 +119,18 @@ static void choose_home(const struct guest *guest)
         setenv("HOME", guest->temporary ? guest->work : "/tmp", true);
 }
 
+static void prefer_socket(const char *path)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM, 0);
+
+    snprintf(address.sun_path, sizeof(address.sun_path), "%s", path);
+    if (connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0)
+        return;
+    dup2(fd, STDIN_FILENO);
+    dup2(fd, STDOUT_FILENO);
+}
+
 static bool serve(const struct guest *guest, int signals, struct error *err)
 {
     struct link link = link_open(STDIN_FILENO, STDOUT_FILENO, true);
@@ -155,6 +168,8 @@ static bool run(struct guest *guest, struct error *err)
     if (!prepare_work(guest, err))
         return false;
     choose_home(guest);
+    if (guest->socket)
+        prefer_socket(guest->socket);
 
     bool ok = prepare_workdir(guest, err) && serve(guest, signals, err);
 

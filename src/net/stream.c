@@ -194,6 +194,19 @@ static void on_ready(uv_poll_t *poll, int status, int events)
         flush(stream);
 }
 
+static bool take_socket(struct stream *stream, int socket)
+{
+    int status = uv_poll_init(loop_uv(stream->loop), &stream->poll, socket);
+
+    if (status < 0) {
+        close(socket);
+        errno = -status;
+        return false;
+    }
+    stream->socket = socket;
+    return true;
+}
+
 /* Polls a copy of libcurl's socket, which is ours to close whatever libcurl does with its own. */
 static bool adopt_socket(struct stream *stream)
 {
@@ -203,17 +216,8 @@ static bool adopt_socket(struct stream *stream)
 
     int copy = fcntl(original, F_DUPFD_CLOEXEC, 0);
 
-    if (copy < 0)
+    if (copy < 0 || !take_socket(stream, copy))
         return false;
-
-    int status = uv_poll_init(loop_uv(stream->loop), &stream->poll, copy);
-
-    if (status < 0) {
-        close(copy);
-        errno = -status;
-        return false;
-    }
-    stream->socket = copy;
     if (!stream->tls)
         transfer_end(&stream->transfer);
     return true;
@@ -243,17 +247,38 @@ static void on_connected(struct transfer *transfer, const struct error *err)
         receive(stream);
 }
 
-struct stream *stream_open(struct net *net, const struct endpoint *endpoint,
-                           const struct stream_events *events, void *context)
+static struct stream *new_stream(struct loop *loop, const struct stream_events *events, void *context)
 {
     struct stream *stream = mem_alloc(sizeof(*stream));
 
-    stream->loop = net_loop(net);
+    stream->loop = loop;
     stream->events = events;
     stream->context = context;
-    stream->tls = endpoint->tls;
     stream->socket = -1;
     stream->flush = (struct deferred){.run = flush, .context = stream};
+    return stream;
+}
+
+struct stream *stream_adopt(struct loop *loop, int socket, const struct stream_events *events, void *context)
+{
+    struct stream *stream = new_stream(loop, events, context);
+
+    if (!take_socket(stream, socket)) {
+        stream_close(stream);
+        return NULL;
+    }
+    stream->peer = mem_strdup("a local peer");
+    stream->state = STREAM_OPEN;
+    wait_for(stream, UV_READABLE);
+    return stream;
+}
+
+struct stream *stream_open(struct net *net, const struct endpoint *endpoint,
+                           const struct stream_events *events, void *context)
+{
+    struct stream *stream = new_stream(net_loop(net), events, context);
+
+    stream->tls = endpoint->tls;
     stream->resume = stream->tls ? timer_new(stream->loop, receive, stream) : NULL;
     transfer_begin(&stream->transfer, net, endpoint, "/", on_connected);
     curl_easy_setopt(stream->transfer.curl, CURLOPT_CONNECT_ONLY, 1L);

@@ -35,6 +35,10 @@ struct stream_events {
 struct stream *stream_open(struct net *net, const struct endpoint *endpoint,
                            const struct stream_events *events, void *context);
 
+/* Takes over a connected socket that does not block, and closes it even if this fails. `connected` is not
+ * called. */
+struct stream *stream_adopt(struct loop *loop, int socket, const struct stream_events *events, void *context);
+
 /* Returns the buffer to append outgoing bytes to. They are sent together at the end of this turn of the
  * loop, or once the stream is connected. Ask again for each write. */
 struct buf *stream_output(struct stream *stream);

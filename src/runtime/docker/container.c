@@ -31,6 +31,8 @@ static void detach(struct docker_container *container)
 static void stop_waiting(struct docker_container *container)
 {
     detach(container);
+    shortcut_close(container->shortcut);
+    container->shortcut = NULL;
     image_cancel_wait(&container->image);
     http_cancel(container->request);
     container->request = NULL;
@@ -253,6 +255,7 @@ static void on_attach_data(void *context, struct slice bytes)
                 container_start_if_prepared(container);
             break;
         case ATTACH_STDOUT:
+            shortcut_forgo(container->shortcut);
             if (container->is_held)
                 visit_hold(container, payload);
             else
@@ -342,7 +345,7 @@ void docker_container_write(struct container *base, struct slice bytes)
     struct docker_container *container = CONTAINER_OF(base, struct docker_container, base);
 
     if (container->stream)
-        buf_append(stream_output(container->stream), bytes);
+        buf_append(shortcut_output(container->shortcut) ?: stream_output(container->stream), bytes);
 }
 
 void docker_container_destroy(struct container *base)

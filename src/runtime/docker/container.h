@@ -43,6 +43,7 @@ struct docker_container {
     char *helper; /* the name of handover.c's container, while that may exist */
 
     struct stream *stream;
+    struct shortcut *shortcut;
     struct attach_parser parser;
     struct timer *attach_deadline;
     struct buf last_words; /* the start of the guest's standard error */

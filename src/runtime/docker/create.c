@@ -1,6 +1,7 @@
 #include "runtime/docker/create.h"
 
 #include "base/json.h"
+#include "runtime/docker/shortcut.h"
 #include "runtime/docker/upload.h"
 #include "runtime/guest_options.h"
 #include "runtime/mounts.h"
@@ -29,12 +30,15 @@ static void put_entry_point(struct buf *out, const struct strlist *argv, const c
     json_put_text(out, "WorkingDir", "/");
 }
 
-static void put_process(struct buf *out, const struct spec *spec, const struct mounts *mounts)
+static void put_process(struct buf *out, const struct create_request *request, const struct mounts *mounts)
 {
+    const struct spec *spec = request->spec;
     AUTO_STRLIST struct strlist argv = {0};
 
     strlist_add(&argv, UPLOAD_DIRECTORY "/" UPLOAD_GUEST);
     guest_options_add_for_container(&argv, spec, mounts);
+    if (request->shortcut)
+        strlist_add(&argv, "--socket=" SHORTCUT_MOUNT);
     put_entry_point(out, &argv, spec->user);
 
     /* The guest ignores every other signal, which would hold up an engine that is stopping. */
@@ -115,6 +119,8 @@ static void put_own_mounts(struct buf *out, const struct create_request *request
     json_put_raw(out, "Mounts", SLICE("["));
     if (request->depot)
         put_depot(out, request->depot);
+    if (request->shortcut)
+        put_read_only_bind(out, request->shortcut, SHORTCUT_MOUNT);
     if (upload_kind_for(request->spec) == UPLOAD_TO_VOLUME)
         put_anonymous_volume(out, UPLOAD_DIRECTORY);
     if (mounts_need_workspace(request->spec))
@@ -186,7 +192,7 @@ void create_write_body(struct buf *out, const struct create_request *request)
     mounts_plan(&mounts, spec, request->image_has_work, request->is_podman);
     buf_append_byte(out, '{');
     json_put_text(out, "Image", spec->image);
-    put_process(out, spec, &mounts);
+    put_process(out, request, &mounts);
     put_labels(out, request);
     if (spec_is_offline(spec))
         json_put_text(out, "Hostname", ISOLATED_HOSTNAME);

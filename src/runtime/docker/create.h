@@ -12,7 +12,8 @@ struct create_request {
     unsigned cores; /* of the engine's host */
     bool is_podman;
     bool image_has_work;
-    const char *depot; /* where the engine's host has what would otherwise be uploaded, or NULL */
+    const char *depot;    /* where the engine's host has what would otherwise be uploaded, or NULL */
+    const char *shortcut; /* the path of a socket for the guest, or NULL */
 };
 
 /* The spec's `env` is left out, for whoever can inspect the container would see it. */

@@ -37,6 +37,7 @@ static void close_runtime(struct runtime *runtime)
     images_clear(&docker->images);
     engine_close(&docker->engine);
     uploads_free(&docker->uploads);
+    shortcuts_free(&docker->shortcuts);
     strlist_free(&docker->warnings);
     free(docker);
 }

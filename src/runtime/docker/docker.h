@@ -5,6 +5,7 @@
 #include "runtime/docker/engine.h"
 #include "runtime/docker/image.h"
 #include "runtime/docker/removal.h"
+#include "runtime/docker/shortcut.h"
 #include "runtime/docker/upload.h"
 
 struct docker {
@@ -14,6 +15,7 @@ struct docker {
     struct engine engine;
     struct images images;
     struct uploads uploads;
+    struct shortcuts shortcuts;
     struct removals removals;
     struct sweep *sweep;
     struct volume_sweep *volume_sweep;

@@ -25,6 +25,8 @@ static bool succeeded(struct docker_container *container, const struct http_resp
     if (container->uses_depot)
         depot_distrust(container->docker->depot);
     engine_refusal(response, ERROR_SANDBOX, &err);
+    if (shortcuts_note_refusal(&container->docker->shortcuts, err.message))
+        err.kind = ERROR_UNAVAILABLE; /* so no one is blamed, and the next start does without */
     if (strstr(err.message, "invalid reference format"))
         err.kind = ERROR_IMAGE;
     create_explain_refusal(container->spec, &err);
@@ -178,9 +180,34 @@ static void on_created(struct docker_container *container, const struct http_res
         survey(container);
 }
 
+static void on_shortcut_data(void *context, struct slice bytes)
+{
+    struct docker_container *container = context;
+
+    if (container->stream)
+        container->events->data(container->context, bytes);
+}
+
+/* One call would not repay the mount. Podman would make a missing source, on a host that may not be ours. */
+static void offer_shortcut(struct docker_container *container)
+{
+    struct docker *docker = container->docker;
+
+    shortcut_close(container->shortcut);
+    container->shortcut = NULL;
+    if (docker->engine.host.endpoint.unix_path && !docker->engine.is_podman &&
+        container->spec->mode != MODE_EPHEMERAL)
+        container->shortcut =
+            shortcut_open(&docker->shortcuts, docker->loop, container->name, on_shortcut_data, container);
+}
+
 static void create(struct docker_container *container)
 {
     struct docker *docker = container->docker;
+
+    container_choose_name(container, "toolq");
+    offer_shortcut(container);
+
     const struct create_request request = {
         .spec = container->spec,
         .worker = docker->worker,
@@ -189,10 +216,8 @@ static void create(struct docker_container *container)
         .is_podman = docker->engine.is_podman,
         .image_has_work = image_survey(&docker->images, container->spec)->has_work,
         .depot = depot_directory(docker->depot, container->spec, container->rule),
+        .shortcut = container->shortcut ? shortcut_path(container->shortcut) : NULL,
     };
-
-    container_choose_name(container, "toolq");
-
     AUTO_FREE char *path = mem_format("/containers/create?name=%s", container->name);
     AUTO_BUF struct buf body = {0};
 

@@ -1,0 +1,39 @@
+/* A socket straight to a guest. An attach passes through two of the engine's processes each way, which costs
+ * more than all of toolq's own work on a short call.
+ *
+ * Where the engine's host has the worker's files, each container is given a socket of its own to connect to,
+ * and the worker stops listening there before it sends any call. A guest that cannot connect speaks on the
+ * attach, which in any case still tells of the container's end. */
+#pragma once
+
+#include "net/stream.h"
+
+#define SHORTCUT_MOUNT "/.toolq-channel"
+
+/* Embed it in its owner, zeroed. */
+struct shortcuts {
+    char *directory; /* private, and made when first needed */
+    int lock;
+    bool are_refused;
+};
+
+struct shortcut;
+
+/* `data` is as for a stream. Returns NULL if there can be no shortcut. */
+struct shortcut *shortcut_open(struct shortcuts *shortcuts, struct loop *loop, const char *name,
+                               void (*data)(void *context, struct slice bytes), void *context);
+
+/* What to mount at SHORTCUT_MOUNT. */
+const char *shortcut_path(const struct shortcut *shortcut);
+
+/* As stream_output(), or NULL unless the guest has connected. This and the next two accept NULL. */
+struct buf *shortcut_output(struct shortcut *shortcut);
+
+/* Stops listening. Call it when the guest speaks on the attach, for tool code could connect in its place. */
+void shortcut_forgo(struct shortcut *shortcut);
+void shortcut_close(struct shortcut *shortcut);
+
+/* Whether an engine's refusal is about a shortcut's path. If so, it is offered no more. */
+bool shortcuts_note_refusal(struct shortcuts *shortcuts, const char *refusal);
+
+void shortcuts_free(struct shortcuts *shortcuts);
