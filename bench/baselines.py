@@ -21,17 +21,18 @@ def reported_timing(argv: list[str | Path]) -> Timing:
     return Timing.of_calls(total, each)
 
 
-def bare_spawn(lab: Lab, calls: int, at_once: int = 1) -> Timing:
-    return reported_timing([SPAWN, str(lab.count(calls)), str(at_once), "/", OUTPUT, *ARGV])
+def bare_spawn(lab: Lab, calls: int, at_once: int = 1, pause_ms: int = 0) -> Timing:
+    return reported_timing([SPAWN, str(lab.count(calls)), str(at_once), str(pause_ms), "/", OUTPUT, *ARGV])
 
 
-def bare_python(lab: Lab, snippet: Snippet, calls: int) -> Timing:
+def bare_python(lab: Lab, snippet: Snippet, calls: int, pause_ms: int = 0) -> Timing:
     """The image's own interpreter and libraries, borrowed from a container but run outside its limits."""
     container = start_container(lab, ["sleep", "infinity"], NO_QUOTA, snippet.image)
     try:
         root = f"/proc/{lab.engine.request('GET', f'{container}/json')['State']['Pid']}/root"
         program = ["/usr/bin/python3", "-c", snippet.code]
-        return reported_timing([*AS_ROOT, SPAWN, str(lab.count(calls)), "1", root, snippet.output, *program])
+        load = [str(lab.count(calls)), "1", str(pause_ms)]
+        return reported_timing([*AS_ROOT, SPAWN, *load, root, snippet.output, *program])
     finally:
         lab.engine.request("DELETE", container, force=1)
 

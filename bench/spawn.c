@@ -1,6 +1,6 @@
 /* A program with no sandbox: posix_spawn, with its output read from a pipe.
  *
- * Usage: spawn CALLS AT_ONCE ROOT OUTPUT PROGRAM [ARGUMENT...]
+ * Usage: spawn CALLS AT_ONCE PAUSE_MS ROOT OUTPUT PROGRAM [ARGUMENT...]
  * Every run must print OUTPUT. A ROOT other than / is entered once, before the clock starts, and needs
  * privilege. Prints the seconds that the whole run took, then those of each call, one to a line. */
 
@@ -21,6 +21,7 @@ struct run {
     char **argv;
     const char *output;
     long calls;
+    long pause_ms;
     atomic_long next;
     double seconds[];
 };
@@ -67,26 +68,29 @@ static void take_calls(struct run *run)
 
         call(run->argv, run->output);
         run->seconds[index] = now() - start;
+        if (run->pause_ms > 0)
+            usleep((useconds_t)run->pause_ms * 1000);
     }
 }
 
 int main(int argc, char **argv)
 {
-    long calls = argc > 5 ? strtol(argv[1], NULL, 10) : 0;
-    long at_once = argc > 5 ? strtol(argv[2], NULL, 10) : 0;
+    long calls = argc > 6 ? strtol(argv[1], NULL, 10) : 0;
+    long at_once = argc > 6 ? strtol(argv[2], NULL, 10) : 0;
 
     if (calls <= 0 || at_once <= 0)
-        errx(2, "usage: spawn CALLS AT_ONCE ROOT OUTPUT PROGRAM [ARGUMENT...]");
-    if (strcmp(argv[3], "/") != 0 && (chroot(argv[3]) < 0 || chdir("/") < 0))
-        err(1, "cannot enter %s", argv[3]);
+        errx(2, "usage: spawn CALLS AT_ONCE PAUSE_MS ROOT OUTPUT PROGRAM [ARGUMENT...]");
+    if (strcmp(argv[4], "/") != 0 && (chroot(argv[4]) < 0 || chdir("/") < 0))
+        err(1, "cannot enter %s", argv[4]);
 
     struct run *run = mmap(NULL, sizeof *run + (size_t)calls * sizeof(double), PROT_READ | PROT_WRITE,
                            MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (run == MAP_FAILED)
         err(1, "mmap");
-    run->argv = argv + 5;
-    run->output = argv[4];
+    run->argv = argv + 6;
+    run->output = argv[5];
     run->calls = calls;
+    run->pause_ms = strtol(argv[3], NULL, 10);
 
     double start = now();
     for (long i = 0; i < at_once; i++) {
