@@ -1,6 +1,7 @@
 /* toolq bench: puts load on a queue, and reports the rate and latency of its workers. */
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/json.h"
 #include "cli/cli.h"
 #include "cli/load.h"
@@ -11,6 +12,7 @@ enum {
     MAX_CALLS = 100 * 1000 * 1000,
     MAX_CALLERS = 100 * 1000,
     MAX_WAIT_SECONDS = 24 * 60 * 60,
+    MAX_ENVELOPE_BYTES = 512 << 20,
 };
 
 struct arguments {
@@ -18,6 +20,7 @@ struct arguments {
     const char *config_path;
     const char *url;
     const char *envelope;
+    const char *envelope_path;
     bool json;
 };
 
@@ -38,6 +41,7 @@ static struct arguments read_arguments(int argc, char **argv)
         PAUSE,
         PATIENCE,
         ENVELOPE,
+        ENVELOPE_FILE,
         EXPECT,
         URL,
         JSON,
@@ -49,6 +53,7 @@ static struct arguments read_arguments(int argc, char **argv)
         {"pause-ms", required_argument, NULL, PAUSE},
         {"patience-seconds", required_argument, NULL, PATIENCE},
         {"envelope", required_argument, NULL, ENVELOPE},
+        {"envelope-file", required_argument, NULL, ENVELOPE_FILE},
         {"expect", required_argument, NULL, EXPECT},
         {"url", required_argument, NULL, URL},
         {"json", no_argument, NULL, JSON},
@@ -76,6 +81,9 @@ static struct arguments read_arguments(int argc, char **argv)
             break;
         case ENVELOPE:
             given.envelope = optarg;
+            break;
+        case ENVELOPE_FILE:
+            given.envelope_path = optarg;
             break;
         case EXPECT:
             given.plan.expected_stdout = optarg;
@@ -177,14 +185,18 @@ static int run(int argc, char **argv)
     AUTO_BUF struct buf envelope = {0};
     struct error err;
 
-    if (given.envelope && optind < argc)
-        return cli_misuse(&bench_command, "give a command or --envelope, not both");
-    if (given.envelope)
+    if ((given.envelope != NULL) + (given.envelope_path != NULL) + (optind < argc) > 1)
+        return cli_misuse(&bench_command, "give only one of a command, --envelope and --envelope-file");
+    if (given.envelope) {
         buf_append_text(&envelope, given.envelope);
-    else
+    } else if (!given.envelope_path) {
         write_shell_envelope(&envelope, argv + optind, argc - optind);
+    } else if (!file_read(&envelope, given.envelope_path, MAX_ENVELOPE_BYTES)) {
+        error_from_errno(&err, "cannot read %s", given.envelope_path);
+        return cli_fail(&err);
+    }
     if (!json_parse(buf_slice(&envelope), &given.plan.envelope, &err))
-        return cli_misuse(&bench_command, "--envelope is not JSON: %s", err.message);
+        return cli_misuse(&bench_command, "the envelope is not JSON: %s", err.message);
 
     AUTO_CONFIG struct config *config = config_load(given.config_path, &err);
     if (!config || (given.url && !config_send_to(config, given.url, &err)))
@@ -207,6 +219,8 @@ const struct command bench_command = {
         "      --warmup N        calls to send first, and not time (default: 100)\n"
         "      --pause-ms N      wait this long between a result and the next call\n"
         "      --envelope JSON   send this, and not a shell call\n"
+        "      --envelope-file FILE\n"
+        "                        likewise, from a file\n"
         "      --expect TEXT     count a call as failed unless this is its stdout\n"
         "      --patience-seconds N\n"
         "                        give up after this long without a result (default: 60)\n"

@@ -113,7 +113,10 @@ def test_no_broker(bench, broker):
         (["-n1.5"], "whole number"),
         (["-j", "many"], "--concurrency"),
         (["--envelope", "{"], "not JSON"),
-        (["--envelope", "{}", "--", "true"], "not both"),
+        (["--envelope", "{}", "--", "true"], "only one"),
+        (["--envelope", "{}", "--envelope-file", "call.json"], "only one"),
+        (["--envelope-file", "/nowhere/call.json"], "cannot read /nowhere/call.json"),
+        (["--envelope-file", "/dev/null"], "not JSON"),
         ([], "`queues`"),
     ],
 )
