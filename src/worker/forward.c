@@ -104,7 +104,7 @@ static void detach(struct parcel *parcel)
     *parcel = (struct parcel){0};
 }
 
-void forward_withdraw(struct job *job)
+static void forward_withdraw(struct job *job)
 {
     struct target *target = job->parcel.target;
 
@@ -335,7 +335,7 @@ static struct target *target_for(struct forwarder *forwarder, const struct rule 
     return target;
 }
 
-bool forward_check(struct job *job, struct error *err)
+static bool forward_check(struct job *job, struct error *err)
 {
     struct forwarder *forwarder = job->worker->forwarder;
     const struct rule *rule = job->route.target;
@@ -347,16 +347,17 @@ bool forward_check(struct job *job, struct error *err)
     return false;
 }
 
-void forward_request(struct job *job)
+static bool forward_request(struct job *job, UNUSED struct error *err)
 {
     struct forwarder *forwarder = job->worker->forwarder;
 
     job->parcel.target = target_for(forwarder, job->route.target);
     DL_APPEND(job->parcel.target->waiting, &job->parcel);
     take_turn_soon(forwarder);
+    return true;
 }
 
-bool forward_is_held_up(const struct job *waiting)
+static bool forward_is_held_up(const struct job *waiting)
 {
     const struct target *target = waiting->parcel.target;
 
@@ -374,7 +375,7 @@ static double longest_run_seconds(const struct job *job)
     return fmax(runs, 1) * tool_timeout(&job->envelope, job->route.target);
 }
 
-void forward_send(struct job *job)
+static void forward_send(struct job *job)
 {
     const struct rule *rule = job->route.target;
     double wait_seconds = rule->spec->remote->max_wait_seconds;
@@ -388,6 +389,21 @@ void forward_send(struct job *job)
     hop_write_envelope(&parcel->target->hop, &job->envelope, rule, &envelope);
     client->ops->send(client, slice_of(parcel->id), buf_slice(&envelope));
 }
+
+/* A far pool that can be reached takes every call at once. */
+static bool forward_is_stalled(UNUSED const struct job *waiting, UNUSED int64_t now_us)
+{
+    return false;
+}
+
+const struct venue far_pool_venue = {
+    .prepare = forward_check,
+    .request = forward_request,
+    .start = forward_send,
+    .withdraw = forward_withdraw,
+    .is_held_up = forward_is_held_up,
+    .is_stalled = forward_is_stalled,
+};
 
 static void review_placed(struct target *target, struct job *job, int64_t now_us)
 {

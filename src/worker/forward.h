@@ -5,6 +5,7 @@
 
 #include "config/policy.h"
 #include "net/net.h"
+#include "worker/venue.h"
 
 #include <uthash.h>
 
@@ -53,12 +54,5 @@ void forwarder_close(struct forwarder *forwarder, const struct error *reason);
 bool forwarder_is_closed(const struct forwarder *forwarder);
 void forwarder_free(struct forwarder *forwarder);
 
-/* Fails if the routed job must not be forwarded. */
-bool forward_check(struct job *job, struct error *err);
-
-void forward_request(struct job *job);
-bool forward_is_held_up(const struct job *waiting);
-void forward_send(struct job *job);
-
-/* No event follows. A call that has left runs on at the far pool. Harmless on any other job. */
-void forward_withdraw(struct job *job);
+/* A call that is withdrawn after it has left runs on at the far pool. */
+extern const struct venue far_pool_venue;

@@ -106,8 +106,7 @@ static void on_record(struct store_wait *wait, struct slice record, const struct
 /* A forwarded call's key is for the far pool, and a second-hand call's has been seen to by its sender. */
 bool idempotency_is_pending(const struct job *job)
 {
-    return job->envelope.idempotency_key && !job->claim && !job_is_second_hand(job) &&
-           !(job->route.target && rule_forwards(job->route.target));
+    return job->envelope.idempotency_key && !job->claim && !job_is_second_hand(job) && !job_is_forwarded(job);
 }
 
 void idempotency_ask(struct job *job)

@@ -8,11 +8,10 @@
 void job_withdraw(struct job *job)
 {
     live_end(job);
-    forward_withdraw(job);
+    venue_of(job)->withdraw(job);
     callback_withdraw(job);
     errand_withdraw(job);
     session_withdraw(job);
-    pool_withdraw(&job->ticket);
     call_abandon(&job->call);
     tool_release(&job->call);
 }
@@ -49,10 +48,7 @@ static void start(struct job *job)
     job->attempts++;
     job->queue_us = clock_now_us() - job->enqueued_at_us;
     lanes_move(job, JOB_RUNNING);
-    if (rule_forwards(job->route.target))
-        forward_send(job);
-    else
-        call_start(&job->call);
+    venue_of(job)->start(job);
 }
 
 /* A first run with attempts to spare starts while its record is on the way. A last one must be on record
@@ -99,13 +95,7 @@ static bool ask_for_sandbox(struct job *job)
 {
     struct error err;
 
-    if (rule_forwards(job->route.target)) {
-        forward_request(job);
-        return true;
-    }
-    if (job->has_entered ? session_request(job, &err)
-                         : pool_request(job->worker->pool, &job->ticket, &job->call, job->route.target,
-                                        job->envelope.tenant, job->envelope.user, &err))
+    if (venue_of(job)->request(job, &err))
         return true;
     job_fail(job, &err);
     return false;
@@ -153,11 +143,7 @@ static bool prepare(struct job *job, struct error *err)
     if (!job_may_run(job, err))
         return false;
     job->lane = lanes_find(job->worker, job->route.target);
-    if (rule_forwards(job->route.target))
-        return forward_check(job, err);
-    job->tool = tool_prepare(&job->call, &job->envelope, &job->route, job_spec(job),
-                             (size_t)job->worker->config->max_result_bytes, err);
-    return job->tool;
+    return venue_of(job)->prepare(job, err);
 }
 
 void job_run_here(struct job *job)

@@ -172,8 +172,7 @@ static void withdraw_tickets(struct worker *worker, struct lane *lane)
     while (lane->ticketed && lane->count[JOB_TICKETED] > ticket_limit(worker, lane)) {
         struct job *youngest = lane->ticketed->prev;
 
-        forward_withdraw(youngest);
-        pool_withdraw(&youngest->ticket);
+        venue_of(youngest)->withdraw(youngest);
         lanes_move(youngest, JOB_LINED_UP);
     }
 }
@@ -209,12 +208,11 @@ static void review(struct worker *worker, struct lane *lane, int64_t now_us)
     expire_all(lane->lined_up);
     expire_all(lane->ticketed);
 
-    bool forwards = lane->ticketed && rule_forwards(lane->ticketed->route.target);
+    const struct job *oldest = lane->ticketed;
 
-    lane->engine_down = lane->ticketed && (forwards ? forward_is_held_up(lane->ticketed)
-                                                    : pool_is_engine_down(&lane->ticketed->ticket));
-    lane->stalled = (policy_rule_count(worker->policy) > 1 || lane->prev != lane) && lane->ticketed &&
-                    (lane->engine_down || (!forwards && pool_is_stalled(&lane->ticketed->ticket, now_us)));
+    lane->engine_down = oldest && venue_of(oldest)->is_held_up(oldest);
+    lane->stalled = (policy_rule_count(worker->policy) > 1 || lane->prev != lane) && oldest &&
+                    (lane->engine_down || venue_of(oldest)->is_stalled(oldest, now_us));
     withdraw_tickets(worker, lane);
     if (lane->engine_down) {
         share(worker, lane->lined_up, 0, now_us, now_us);

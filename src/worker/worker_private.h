@@ -15,6 +15,7 @@
 #include "worker/session.h"
 #include "worker/stats.h"
 #include "worker/status.h"
+#include "worker/venue.h"
 #include "worker/webhook.h"
 #include "worker/worker.h"
 
@@ -166,6 +167,11 @@ static inline size_t count_admitted(const size_t count[JOB_STATE_COUNT])
 static inline bool job_gives_output(const struct job *job)
 {
     return job->route.builtin == BUILTIN_SHELL || job->route.builtin == BUILTIN_PYTHON;
+}
+
+static inline bool job_is_forwarded(const struct job *job)
+{
+    return job->route.target && rule_forwards(job->route.target);
 }
 
 /* Of the sandbox that it runs in. */
