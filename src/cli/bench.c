@@ -6,6 +6,7 @@
 #include "cli/cli.h"
 #include "cli/load.h"
 
+#include <errno.h>
 #include <stdio.h>
 
 enum {
@@ -192,8 +193,7 @@ static int run(int argc, char **argv)
     } else if (!given.envelope_path) {
         write_shell_envelope(&envelope, argv + optind, argc - optind);
     } else if (!file_read(&envelope, given.envelope_path, MAX_ENVELOPE_BYTES)) {
-        error_from_errno(&err, "cannot read %s", given.envelope_path);
-        return cli_fail(&err);
+        return cli_misuse(&bench_command, "cannot read %s: %s", given.envelope_path, strerror(errno));
     }
     if (!json_parse(buf_slice(&envelope), &given.plan.envelope, &err))
         return cli_misuse(&bench_command, "the envelope is not JSON: %s", err.message);
