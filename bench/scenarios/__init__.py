@@ -22,6 +22,7 @@ from . import (
     stock_client,
     streaming,
     submit,
+    tail,
     workspaces,
 )
 
@@ -29,6 +30,7 @@ SCENARIOS: dict[str, Callable[[Lab], Iterator[Row]]] = {
     "latency": shell.latency,
     "rate": shell.rate,
     "quota": shell.quota,
+    "tail": tail.tail,
     "spare": ephemeral.spare,
     "ephemeral": ephemeral.sustained,
     "sessions": sessions.calls,

@@ -12,6 +12,8 @@
 enum {
     MAX_CALLS = 100 * 1000 * 1000,
     MAX_CALLERS = 100 * 1000,
+    CALLERS_FOR_A_RATE = 10 * 1000,
+    MAX_RATE = 1000 * 1000,
     MAX_WAIT_SECONDS = 24 * 60 * 60,
     MAX_ENVELOPE_BYTES = 512 << 20,
 };
@@ -39,6 +41,7 @@ static struct arguments read_arguments(int argc, char **argv)
 {
     enum {
         WARMUP = 256,
+        RATE,
         PAUSE,
         PATIENCE,
         ENVELOPE,
@@ -51,6 +54,7 @@ static struct arguments read_arguments(int argc, char **argv)
         {"calls", required_argument, NULL, 'n'},
         {"concurrency", required_argument, NULL, 'j'},
         {"warmup", required_argument, NULL, WARMUP},
+        {"rate", required_argument, NULL, RATE},
         {"pause-ms", required_argument, NULL, PAUSE},
         {"patience-seconds", required_argument, NULL, PATIENCE},
         {"envelope", required_argument, NULL, ENVELOPE},
@@ -60,8 +64,7 @@ static struct arguments read_arguments(int argc, char **argv)
         {"json", no_argument, NULL, JSON},
         CLI_COMMON_OPTIONS,
     };
-    struct arguments given = {
-        .plan = {.timed_calls = 1000, .warmup_calls = 100, .callers = 1, .patience_ms = 60 * 1000}};
+    struct arguments given = {.plan = {.timed_calls = 1000, .warmup_calls = 100, .patience_ms = 60 * 1000}};
 
     for (;;) {
         switch (cli_next_option(&bench_command, argc, argv, options, &given.config_path)) {
@@ -73,6 +76,9 @@ static struct arguments read_arguments(int argc, char **argv)
             break;
         case WARMUP:
             given.plan.warmup_calls = count_option("--warmup", 0, MAX_CALLS);
+            break;
+        case RATE:
+            given.plan.rate = count_option("--rate", 1, MAX_RATE);
             break;
         case PAUSE:
             given.plan.pause_ms = count_option("--pause-ms", 0, MAX_WAIT_SECONDS * 1000);
@@ -96,6 +102,8 @@ static struct arguments read_arguments(int argc, char **argv)
             given.json = true;
             break;
         default:
+            if (given.plan.callers == 0)
+                given.plan.callers = given.plan.rate ? CALLERS_FOR_A_RATE : 1;
             return given;
         }
     }
@@ -145,7 +153,7 @@ static void print_report(const struct load_plan *plan, struct load_outcome *outc
                "\"calls_per_second\":%.3f,\"latency_ms\":{",
                calls, plan->callers, outcome->failures, seconds, rate);
     else
-        printf("calls     %zu, %zu at once, in %.3f s\nfailures  %zu\nrate      %.1f calls/s\n", calls,
+        printf("calls     %zu, up to %zu at once, in %.3f s\nfailures  %zu\nrate      %.1f calls/s\n", calls,
                plan->callers, seconds, outcome->failures, rate);
 
     for (size_t i = 0; i < ARRAY_SIZE(percentiles); i++) {
@@ -198,6 +206,9 @@ static int run(int argc, char **argv)
     if (!json_parse(buf_slice(&envelope), &given.plan.envelope, &err))
         return cli_misuse(&bench_command, "the envelope is not JSON: %s", err.message);
 
+    if (given.plan.rate > 0 && given.plan.pause_ms > 0)
+        return cli_misuse(&bench_command, "give --rate or --pause-ms, not both");
+
     AUTO_CONFIG struct config *config = config_load(given.config_path, &err);
     if (!config || (given.url && !config_send_to(config, given.url, &err)))
         return cli_fail(&err);
@@ -215,7 +226,8 @@ const struct command bench_command = {
         "Sends calls to the first queue, for the workers that serve it, and times their results.\n"
         "COMMAND is one line for the shell (default: 'echo hi'), or several words to run as they are.\n\n"
         "  -n, --calls N         how many calls to time (default: 1000)\n"
-        "  -j, --concurrency N   how many at once (default: 1)\n"
+        "  -j, --concurrency N   how many at once (default: 1; with --rate, up to 10000)\n"
+        "      --rate N          send N calls a second, and time each from when it was due\n"
         "      --warmup N        calls to send first, and not time (default: 100)\n"
         "      --pause-ms N      wait this long between a result and the next call\n"
         "      --envelope JSON   send this, and not a shell call\n"

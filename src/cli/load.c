@@ -3,18 +3,21 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "cli/app.h"
+#include "cli/metronome.h"
 #include "queues/client.h"
 
 #include <ctype.h>
 #include <inttypes.h>
 #include <unistd.h>
+#include <utlist.h>
 
 struct caller {
     struct load *load;
     struct timer *pause;
     struct buf job_id; /* begins with the caller's index; empty between calls */
     size_t call;       /* counted over all callers, warm-up first */
-    int64_t sent_us;
+    int64_t began_us;
+    struct caller *next; /* among the free */
 };
 
 struct load {
@@ -26,8 +29,10 @@ struct load {
     struct app app;
     struct client *client;
     struct timer *watchdog;
+    struct metronome *schedule; /* with a rate */
     struct caller *callers;
-    char *run_id; /* keeps job ids apart from those of other runs */
+    struct caller *free_callers; /* those that wait for the schedule */
+    char *run_id;                /* keeps job ids apart from those of other runs */
 
     size_t total, sent, answered;
     int64_t started_us;
@@ -64,7 +69,9 @@ static void finish(struct load *load)
 
 static void keep_waiting(struct load *load)
 {
-    timer_start(load->watchdog, load->plan->patience_ms + load->plan->pause_ms);
+    const struct load_plan *plan = load->plan;
+
+    timer_start(load->watchdog, plan->patience_ms + (plan->rate ? 1000 / plan->rate : plan->pause_ms));
 }
 
 static void send_call(void *context)
@@ -76,10 +83,37 @@ static void send_call(void *context)
         return;
     caller->call = load->sent++;
     buf_printf(&caller->job_id, "%td-%zu-%s", caller - load->callers, caller->call, load->run_id);
-    caller->sent_us = clock_now_us();
+    caller->began_us = load->schedule ? metronome_due_us(load->schedule, caller->call) : clock_now_us();
     if (caller->call == load->plan->warmup_calls)
-        load->started_us = caller->sent_us;
+        load->started_us = caller->began_us;
     load->client->ops->send(load->client, buf_slice(&caller->job_id), load->plan->envelope);
+}
+
+static void send_due_calls(void *context)
+{
+    struct load *load = context;
+    size_t due = MIN(metronome_count(load->schedule), load->total);
+
+    while (load->sent < due && load->free_callers && !load->closing) {
+        struct caller *caller = load->free_callers;
+
+        LL_DELETE(load->free_callers, caller);
+        send_call(caller);
+    }
+}
+
+static void send_next_call(struct caller *caller)
+{
+    struct load *load = caller->load;
+
+    if (load->schedule) {
+        LL_PREPEND(load->free_callers, caller);
+        send_due_calls(load);
+    } else if (load->plan->pause_ms > 0) {
+        timer_start(caller->pause, load->plan->pause_ms);
+    } else {
+        send_call(caller);
+    }
 }
 
 /* Returns NULL if nobody waits for that job, as when it is answered twice. */
@@ -101,7 +135,7 @@ static void record(struct load *load, const struct caller *caller, struct slice 
     struct error failure;
 
     if (caller->call >= load->plan->warmup_calls) {
-        outcome->latencies_us[caller->call - load->plan->warmup_calls] = now_us - caller->sent_us;
+        outcome->latencies_us[caller->call - load->plan->warmup_calls] = now_us - caller->began_us;
         outcome->elapsed_us = now_us - load->started_us;
     }
     if (!check_result(result, load->plan->expected_stdout, &failure) && outcome->failures++ == 0)
@@ -121,10 +155,17 @@ static void on_reply(void *context, struct slice job_id, struct slice result)
 
     if (++load->answered == load->total)
         finish(load);
-    else if (load->plan->pause_ms > 0)
-        timer_start(caller->pause, load->plan->pause_ms);
     else
-        send_call(caller);
+        send_next_call(caller);
+}
+
+static void start_schedule(struct load *load)
+{
+    for (size_t i = 0; i < load->plan->callers; i++)
+        LL_PREPEND(load->free_callers, &load->callers[i]);
+    load->schedule = metronome_start(load->app.loop, load->plan->rate, send_due_calls, load, load->err);
+    if (!load->schedule)
+        finish(load);
 }
 
 static void on_ready(void *context)
@@ -132,8 +173,11 @@ static void on_ready(void *context)
     struct load *load = context;
 
     keep_waiting(load);
-    for (size_t i = 0; i < load->plan->callers; i++)
-        send_call(&load->callers[i]);
+    if (load->plan->rate > 0)
+        start_schedule(load);
+    else
+        for (size_t i = 0; i < load->plan->callers; i++)
+            send_call(&load->callers[i]);
 }
 
 static void on_failed(void *context, const struct error *err)
@@ -199,6 +243,7 @@ static bool drive(struct load *load)
         buf_free(&caller->job_id);
     }
     free(load->callers);
+    metronome_free(load->schedule);
     timer_free(load->watchdog);
     free(load->run_id);
     return load->answered == load->total;

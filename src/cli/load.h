@@ -1,4 +1,5 @@
-/* A load generator: callers that each send a call to a queue, wait for its result, and send the next. */
+/* A load generator: callers that each send a call to a queue, wait for its result, and send the next.
+ * With a rate, calls are sent when they are due instead, each by a caller that is free. */
 #pragma once
 
 #include "base/slice.h"
@@ -10,6 +11,7 @@ struct load_plan {
     size_t warmup_calls;
     size_t timed_calls;
     size_t callers;
+    size_t rate;          /* calls a second, each timed from when it was due; 0 for no schedule */
     uint64_t pause_ms;    /* between a caller's result and its next call */
     uint64_t patience_ms; /* how long to go without any result */
 };

@@ -44,6 +44,22 @@ def test_times_cover_the_call_and_the_pauses(bench, worker):
     assert report["seconds"] >= 3 * 0.05 + 2 * 0.09
 
 
+@pytest.mark.every_broker
+def test_a_rate_does_not_wait_for_results(bench, worker, tmp_path):
+    worker(LOCAL)
+    meet = f"echo >>{tmp_path}/marks; until [ $(wc -l <{tmp_path}/marks) = 5 ]; do sleep 0.01; done"
+    done = bench("-n4", "--warmup=1", "--rate=20", "--json", "--", meet)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["seconds"] >= 3 / 20
+
+
+def test_a_call_that_leaves_late_is_timed_from_when_it_was_due(bench, worker):
+    worker(LOCAL)
+    report = json.loads(bench("-n4", "-j1", "--warmup=0", "--rate=1000", "--json", "--", "sleep 0.05").stdout)
+    assert report["seconds"] >= 4 * 0.05
+    assert report["latency_ms"]["max"] == pytest.approx(report["seconds"] * 1000 - 3, abs=0.01)
+
+
 @pytest.mark.parametrize(
     "call",
     [
@@ -111,6 +127,8 @@ def test_no_broker(bench, broker):
     [
         (["-n0"], "--calls"),
         (["-n1.5"], "whole number"),
+        (["--rate=0"], "--rate"),
+        (["--rate=10", "--pause-ms=1"], "not both"),
         (["-j", "many"], "--concurrency"),
         (["--envelope", "{"], "not JSON"),
         (["--envelope", "{}", "--", "true"], "only one"),
