@@ -13,6 +13,14 @@
 
 struct queue;
 
+/* What a queue has yet to tell of a delivery. See news.h. */
+enum news_stage {
+    NEWS_NONE,
+    NEWS_PUBLISHED, /* which is no event */
+    NEWS_BEGUN,
+    NEWS_OVER,
+};
+
 /* The slices last until `released` returns. */
 struct delivery {
     struct queue *queue;
@@ -28,6 +36,10 @@ struct delivery {
     void *owner;
     bool streams;   /* the caller asked for events */
     bool unhurried; /* the next operation may wait a few milliseconds, to share a trip to the broker */
+
+    /* For news.c alone to set. */
+    enum news_stage news;
+    struct delivery *news_prev, *news_next;
 };
 
 enum message_kind {

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/random.h"
 #include "net/sse.h"
+#include "queues/news.h"
 #include "wire/result.h"
 
 #include <inttypes.h>
@@ -21,23 +22,16 @@ enum {
     UNABLE_WAIT_US = 5 * US_PER_SECOND,
 };
 
-enum state {
-    STATE_WAITING, /* for the worker to have room */
-    STATE_TAKEN,
-    STATE_BEGUN, /* and the worker has yet to be told */
-    STATE_ENDED, /* likewise */
-};
-
 struct request {
     struct delivery delivery;
-    enum state state;
+    bool is_waiting;                /* for the worker to have room */
     struct http_incoming *incoming; /* NULL once answered or abandoned */
     struct buf envelope;
     struct buf job_id;
     int64_t arrived_at_us;
     bool is_feeding;
     struct timer *keep_alive;    /* once a call that streams has begun */
-    struct request *prev, *next; /* among those waiting, or those with news */
+    struct request *prev, *next; /* among those waiting */
 };
 
 struct http_queue {
@@ -51,7 +45,7 @@ struct http_queue {
     struct allowance allowed;
     struct request *waiting;
     size_t waiting_count;
-    struct request *with_news;
+    struct news news;
     struct deferred turn;
     struct timer *review; /* set while any request waits */
     bool announced;
@@ -75,31 +69,18 @@ static void stop_waiting(struct http_queue *http, struct request *request)
 {
     DL_DELETE(http->waiting, request);
     http->waiting_count--;
-    request->state = STATE_TAKEN;
+    request->is_waiting = false;
 }
 
-static void post_news(struct request *request, enum state state)
+static void discard(struct delivery *delivery)
 {
-    struct http_queue *http = queue_of(request);
-
-    if (request->state == STATE_TAKEN)
-        DL_APPEND(http->with_news, request);
-    request->state = MAX(request->state, state);
-    loop_defer(http->loop, &http->turn);
+    free_request(CONTAINER_OF(delivery, struct request, delivery));
 }
 
-static void tell_news(struct http_queue *http, struct request *request)
+static void end(struct request *request)
 {
-    struct queue *queue = &http->queue;
-
-    DL_DELETE(http->with_news, request);
-    if (request->state == STATE_BEGUN) {
-        request->state = STATE_TAKEN;
-        queue->events->begun(queue->context, &request->delivery);
-        return;
-    }
-    queue->events->released(queue->context, &request->delivery);
-    free_request(request);
+    request->incoming = NULL;
+    news_post(&queue_of(request)->news, &request->delivery, NEWS_OVER);
 }
 
 /* Answers a request that the worker will not run. */
@@ -179,8 +160,7 @@ static void take_turn(void *context)
     }
     offer_waiting(http);
     trim_waiting(http);
-    while (http->with_news)
-        tell_news(http, http->with_news);
+    news_tell(&http->news);
     if (http->closing && !http->waiting)
         finish_closing(http);
 }
@@ -189,12 +169,11 @@ static void on_abandoned(void *context)
 {
     struct request *request = context;
 
-    request->incoming = NULL;
-    if (request->state == STATE_WAITING) {
+    if (request->is_waiting) {
         stop_waiting(queue_of(request), request);
         free_request(request);
     } else {
-        post_news(request, STATE_ENDED);
+        end(request);
     }
 }
 
@@ -204,6 +183,7 @@ static void on_request(void *context, struct http_incoming *incoming, struct buf
     struct request *request = mem_alloc(sizeof(*request));
     struct slice given_id = http_parameter(incoming, "job_id");
 
+    request->is_waiting = true;
     request->incoming = incoming;
     request->arrived_at_us = clock_now_us();
     request->envelope = *body;
@@ -261,7 +241,7 @@ static void begin(struct delivery *delivery, UNUSED unsigned attempt, bool await
         timer_start(request->keep_alive, FIRST_KEEP_ALIVE_MS);
     }
     if (awaited)
-        post_news(request, STATE_BEGUN);
+        news_post(&queue_of(request)->news, delivery, NEWS_BEGUN);
 }
 
 static void publish(struct delivery *delivery, const struct message *message)
@@ -295,12 +275,6 @@ static void break_off_feed(struct request *request, struct slice job_id)
         "the worker had to give the call up, and it may have had effects: send it again if that is safe");
     result_write(&result, &(struct result){.failure = &err, .facts.job_id = job_id});
     end_feed(request, buf_slice(&result));
-}
-
-static void end(struct request *request)
-{
-    request->incoming = NULL;
-    post_news(request, STATE_ENDED);
 }
 
 static void settle(struct delivery *delivery, const struct reply *reply)
@@ -356,6 +330,7 @@ struct queue *http_queue_open(struct loop *loop, struct http_server *server, con
     http->config = config;
     http->id_prefix = random_name("http", '-');
     http->turn = (struct deferred){.run = take_turn, .context = http};
+    http->news = (struct news){loop, &http->turn, .discard = discard};
     http->review = timer_new(loop, take_turn, http);
     http_server_route(server, (struct http_route){"POST", "/run", on_request, .context = http});
     loop_defer(loop, &http->turn);

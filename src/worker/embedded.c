@@ -1,26 +1,18 @@
 #include "worker/embedded.h"
 
+#include "queues/news.h"
 #include "worker/worker.h"
 
 #include <utlist.h>
 
-enum news {
-    NEWS_NONE,
-    NEWS_EVENTS,
-    NEWS_BEGUN,
-    NEWS_SETTLED,
-    NEWS_HANDED_BACK, /* happens only while closing, so the request is dropped */
-    NEWS_ABANDONED,
-};
-
 struct request {
     struct delivery delivery;
-    enum news news;    /* what the worker has yet to be told */
     struct buf events; /* which the client has yet to hear; each ends with NUL */
     struct buf result;
-    struct request *prev, *next; /* among those unread, or those with news */
-    struct request *prev_taken, *next_taken;
-    char text[]; /* the job id, then the envelope */
+    bool is_settled;
+    bool is_abandoned;
+    struct request *prev, *next; /* among those unread, or those taken */
+    char text[];                 /* the job id, then the envelope */
 };
 
 /* Both ends of a queue that is only a list. */
@@ -31,14 +23,24 @@ struct embedded {
     struct worker *worker;
     char *worker_name;
     struct request *unread;
-    struct request *with_news;
     struct request *taken;
+    struct news news;
     struct allowance allowed;
     struct deferred turn;
     bool announced;
     bool client_closed;
     bool queue_closed;
 };
+
+static struct embedded *embedded_of(const struct delivery *delivery)
+{
+    return CONTAINER_OF(delivery->queue, struct embedded, queue);
+}
+
+static struct request *request_of(struct delivery *delivery)
+{
+    return CONTAINER_OF(delivery, struct request, delivery);
+}
 
 static void free_request(struct request *request)
 {
@@ -47,38 +49,29 @@ static void free_request(struct request *request)
     free(request);
 }
 
-static void tell_events(struct embedded *embedded, struct request *request)
+static void tell_client(struct delivery *delivery)
 {
+    struct embedded *embedded = embedded_of(delivery);
+    struct request *request = request_of(delivery);
+
     while (request->events.size > 0) {
         struct slice event = slice_of(request->events.data);
 
         if (!embedded->client_closed)
-            client_tell_output(&embedded->client, request->delivery.job_id, event);
+            client_tell_output(&embedded->client, delivery->job_id, event);
         buf_consume(&request->events, event.size + 1);
     }
+    if (request->is_settled && !request->is_abandoned && !embedded->client_closed)
+        embedded->client.events->reply(embedded->client.context, delivery->job_id,
+                                       buf_slice(&request->result));
 }
 
-static void tell_news(struct embedded *embedded, struct request *request)
+static void discard(struct delivery *delivery)
 {
-    struct queue *queue = &embedded->queue;
+    struct embedded *embedded = embedded_of(delivery);
+    struct request *request = request_of(delivery);
 
-    tell_events(embedded, request);
-
-    enum news news = request->news;
-
-    DL_DELETE(embedded->with_news, request);
-    request->news = NEWS_NONE;
-    if (news == NEWS_EVENTS)
-        return;
-    if (news == NEWS_BEGUN) {
-        queue->events->begun(queue->context, &request->delivery);
-        return;
-    }
-    DL_DELETE2(embedded->taken, request, prev_taken, next_taken);
-    if (news == NEWS_SETTLED && !embedded->client_closed)
-        embedded->client.events->reply(embedded->client.context, request->delivery.job_id,
-                                       buf_slice(&request->result));
-    queue->events->released(queue->context, &request->delivery);
+    DL_DELETE(embedded->taken, request);
     free_request(request);
 }
 
@@ -92,31 +85,18 @@ static void take_turn(void *context)
         queue->events->ready(queue->context);
         embedded->client.events->ready(embedded->client.context);
     }
-    while (embedded->with_news)
-        tell_news(embedded, embedded->with_news);
+    news_tell(&embedded->news);
     while (embedded->unread && embedded->allowed.calls > 0 && embedded->allowed.bytes > 0) {
         struct request *request = embedded->unread;
 
         DL_DELETE(embedded->unread, request);
-        DL_APPEND2(embedded->taken, request, prev_taken, next_taken);
+        DL_APPEND(embedded->taken, request);
         embedded->allowed.calls--;
         embedded->allowed.bytes -= MIN(embedded->allowed.bytes, request->delivery.envelope.size);
         queue->events->taken(queue->context, &request->delivery);
     }
     if (embedded->queue_closed)
         queue->events->closed(queue->context);
-}
-
-static struct request *post_news(struct delivery *delivery, enum news news)
-{
-    struct embedded *embedded = CONTAINER_OF(delivery->queue, struct embedded, queue);
-    struct request *request = CONTAINER_OF(delivery, struct request, delivery);
-
-    if (request->news == NEWS_NONE)
-        DL_APPEND(embedded->with_news, request);
-    request->news = MAX(request->news, news);
-    loop_defer(embedded->loop, &embedded->turn);
-    return request;
 }
 
 static void allow(struct queue *queue, struct allowance allowance)
@@ -131,12 +111,16 @@ static void allow(struct queue *queue, struct allowance allowance)
 static void begin(struct delivery *delivery, UNUSED unsigned attempt, bool awaited)
 {
     if (awaited)
-        post_news(delivery, NEWS_BEGUN);
+        news_post(&embedded_of(delivery)->news, delivery, NEWS_BEGUN);
 }
 
 static void settle(struct delivery *delivery, const struct reply *reply)
 {
-    buf_append(&post_news(delivery, NEWS_SETTLED)->result, reply->result);
+    struct request *request = request_of(delivery);
+
+    request->is_settled = true;
+    buf_append(&request->result, reply->result);
+    news_post(&embedded_of(delivery)->news, delivery, NEWS_OVER);
 }
 
 /* A client does not hear of `pending`. */
@@ -145,15 +129,17 @@ static void publish(struct delivery *delivery, const struct message *message)
     if (message->kind != MESSAGE_EVENT)
         return;
 
-    struct buf *events = &post_news(delivery, NEWS_EVENTS)->events;
+    struct buf *events = &request_of(delivery)->events;
 
     buf_append(events, message->body);
     buf_append_byte(events, '\0');
+    news_post(&embedded_of(delivery)->news, delivery, NEWS_PUBLISHED);
 }
 
+/* This happens only while closing, so the request is dropped. */
 static void hand_back(struct delivery *delivery, UNUSED struct slice job_id, UNUSED unsigned attempts)
 {
-    post_news(delivery, NEWS_HANDED_BACK);
+    news_post(&embedded_of(delivery)->news, delivery, NEWS_OVER);
 }
 
 static void close_queue(struct queue *queue)
@@ -186,9 +172,12 @@ static void abandon(struct client *client, struct slice job_id)
     struct embedded *embedded = CONTAINER_OF(client, struct embedded, client);
     struct request *request, *next;
 
-    DL_FOREACH2(embedded->taken, request, next_taken)
-        if (slice_equal(request->delivery.job_id, job_id))
-            post_news(&request->delivery, NEWS_ABANDONED);
+    DL_FOREACH(embedded->taken, request) {
+        if (slice_equal(request->delivery.job_id, job_id)) {
+            request->is_abandoned = true;
+            news_post(&embedded->news, &request->delivery, NEWS_OVER);
+        }
+    }
     DL_FOREACH_SAFE(embedded->unread, request, next) {
         if (slice_equal(request->delivery.job_id, job_id)) {
             DL_DELETE(embedded->unread, request);
@@ -238,6 +227,8 @@ struct client *embedded_client_open(struct net *net, const struct config *config
     embedded->queue = (struct queue){.ops = &queue_ops, .name = "this process", .weight = 1};
     embedded->loop = net_loop(net);
     embedded->turn = (struct deferred){.run = take_turn, .context = embedded};
+    embedded->news =
+        (struct news){embedded->loop, &embedded->turn, .introduce = tell_client, .discard = discard};
     embedded->worker_name = worker_make_name();
     embedded->worker =
         worker_new(net, config, embedded->worker_name, WORKER_EMBEDDED, &worker_events, embedded);

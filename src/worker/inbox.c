@@ -1,23 +1,15 @@
 #include "worker/inbox.h"
 
 #include "base/json.h"
+#include "queues/news.h"
 
 #include <uthash.h>
-#include <utlist.h>
-
-enum news {
-    NEWS_NONE,
-    NEWS_BEGUN,
-    NEWS_OVER,
-};
 
 struct letter {
     struct delivery delivery;
     struct slice key; /* the next two together */
     struct slice sender;
     struct slice id;
-    enum news news; /* what the worker has yet to be told */
-    struct letter *prev, *next;
     UT_hash_handle hh;
     char bytes[];
 };
@@ -27,7 +19,7 @@ struct inbox {
     struct loop *loop;
     struct store *store;
     struct letter *letters;
-    struct letter *with_news;
+    struct news news;
     struct deferred turn;
     bool announced;
     bool closing;
@@ -61,29 +53,12 @@ static void answer(struct inbox *inbox, struct slice sender, struct slice id, co
         NULL);
 }
 
-static void post_news(struct letter *letter, enum news news)
+static void discard(struct delivery *delivery)
 {
-    struct inbox *inbox = inbox_of(&letter->delivery);
+    struct inbox *inbox = inbox_of(delivery);
+    struct letter *letter = letter_of(delivery);
 
-    if (letter->news == NEWS_NONE)
-        DL_APPEND(inbox->with_news, letter);
-    letter->news = MAX(letter->news, news);
-    loop_defer(inbox->loop, &inbox->turn);
-}
-
-static void tell_news(struct inbox *inbox, struct letter *letter)
-{
-    struct queue *queue = &inbox->queue;
-
-    DL_DELETE(inbox->with_news, letter);
-    if (letter->news == NEWS_BEGUN) {
-        letter->news = NEWS_NONE;
-        queue->events->begun(queue->context, &letter->delivery);
-        return;
-    }
-    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it cannot follow uthash's links
     HASH_DEL(inbox->letters, letter);
-    queue->events->released(queue->context, &letter->delivery);
     free(letter);
 }
 
@@ -96,8 +71,7 @@ static void take_turn(void *context)
         inbox->announced = true;
         queue->events->ready(queue->context);
     }
-    while (inbox->with_news)
-        tell_news(inbox, inbox->with_news);
+    news_tell(&inbox->news);
     if (!inbox->closing)
         return;
     loop_cancel(inbox->loop, &inbox->turn);
@@ -113,7 +87,7 @@ static void allow(UNUSED struct queue *queue, UNUSED struct allowance allowance)
 static void begin(struct delivery *delivery, UNUSED unsigned attempt, bool awaited)
 {
     if (awaited)
-        post_news(letter_of(delivery), NEWS_BEGUN);
+        news_post(&inbox_of(delivery)->news, delivery, NEWS_BEGUN);
 }
 
 static void end(struct delivery *delivery, const char *topic, const struct reply *reply)
@@ -121,7 +95,7 @@ static void end(struct delivery *delivery, const char *topic, const struct reply
     struct letter *letter = letter_of(delivery);
 
     answer(inbox_of(delivery), letter->sender, letter->id, topic, reply);
-    post_news(letter, NEWS_OVER);
+    news_post(&inbox_of(delivery)->news, delivery, NEWS_OVER);
 }
 
 static void settle(struct delivery *delivery, const struct reply *reply)
@@ -194,7 +168,7 @@ void inbox_receive(struct queue *queue, const struct store_message *message)
     else if (slice_equal(message->topic, SLICE(TOPIC_ASK)) && !letter)
         answer(inbox, message->from, id, TOPIC_UNKNOWN, &(struct reply){0});
     else if (slice_equal(message->topic, SLICE(TOPIC_CANCEL)) && letter)
-        post_news(letter, NEWS_OVER);
+        news_post(&inbox->news, &letter->delivery, NEWS_OVER);
 }
 
 struct queue *inbox_open(struct loop *loop, struct store *store)
@@ -206,6 +180,7 @@ struct queue *inbox_open(struct loop *loop, struct store *store)
     inbox->loop = loop;
     inbox->store = store;
     inbox->turn = (struct deferred){.run = take_turn, .context = inbox};
+    inbox->news = (struct news){loop, &inbox->turn, .discard = discard};
     loop_defer(loop, &inbox->turn);
     return &inbox->queue;
 }
