@@ -1,9 +1,9 @@
 /* The `http` section, and the URLs of other workers' listeners. */
 #include "config/reader.h"
+#include "config/url.h"
 #include "net/address.h"
 
 #include <ctype.h>
-#include <curl/curl.h>
 
 #define TOKEN_RULE "must be printable ASCII with no space"
 
@@ -84,16 +84,6 @@ void http_config_free(struct http_config *http)
     free(http);
 }
 
-/* To free(). NULL if the part is absent. */
-static char *get_part(CURLU *url, CURLUPart which)
-{
-    char *part = NULL;
-    char *copy = curl_url_get(url, which, &part, CURLU_DEFAULT_PORT) == CURLUE_OK ? mem_strdup(part) : NULL;
-
-    curl_free(part);
-    return copy;
-}
-
 static char *run_path_under(const char *base)
 {
     size_t length = strlen(base);
@@ -105,25 +95,18 @@ static char *run_path_under(const char *base)
     return mem_format("%.*s/run", (int)length, base);
 }
 
-static bool read_url(struct queue_config *queue, CURLU *url)
+static bool read_url(struct queue_config *queue, const char *text)
 {
-    AUTO_FREE char *scheme = get_part(url, CURLUPART_SCHEME);
-    AUTO_FREE char *host = get_part(url, CURLUPART_HOST);
-    AUTO_FREE char *port = get_part(url, CURLUPART_PORT);
-    AUTO_FREE char *path = get_part(url, CURLUPART_PATH);
-    AUTO_FREE char *query = get_part(url, CURLUPART_QUERY);
+    AUTO_URL struct url url;
 
-    if (!scheme || !host || !port || !path || query)
+    if (!url_parse(&url, text, CURLU_DISALLOW_USER) || !url_is_web(&url) || url.query)
         return false;
-
-    int brackets = host[0] == '[';
-
-    queue->http.tls = strcmp(scheme, "https") == 0;
-    queue->http.host = mem_format("%.*s", (int)strlen(host) - 2 * brackets, host + brackets);
-    queue->http.port = (int)strtol(port, NULL, 10);
-    queue->run_path = run_path_under(path);
-    queue->name = mem_format("%s://%s:%s%s", scheme, host, port, queue->run_path);
-    return queue->http.tls || strcmp(scheme, "http") == 0;
+    queue->http.tls = url_is_https(&url);
+    queue->http.host = mem_strdup(url.address);
+    queue->http.port = url.port;
+    queue->run_path = run_path_under(url.path);
+    queue->name = mem_format("%s://%s:%d%s", url.scheme, url.host, url.port, queue->run_path);
+    return true;
 }
 
 char *queue_config_path(const struct queue_config *queue, const char *route)
@@ -134,15 +117,11 @@ char *queue_config_path(const struct queue_config *queue, const char *route)
 bool queue_config_of_http(struct queue_config *queue, const char *url, const char *token, struct error *err)
 {
     const char *ca_file = getenv("SSL_CERT_FILE");
-    CURLU *parsed = curl_url();
-    bool valid =
-        curl_url_set(parsed, CURLUPART_URL, url, CURLU_DISALLOW_USER) == CURLUE_OK && read_url(queue, parsed);
 
-    curl_url_cleanup(parsed);
     queue->broker = BROKER_HTTP;
     queue->token = token ? mem_strdup(token) : NULL;
     queue->http.ca_file = ca_file && *ca_file ? mem_strdup(ca_file) : NULL;
-    if (!valid)
+    if (!read_url(queue, url))
         return error_set(err, ERROR_INVALID,
                          "the URL must be like http://HOST:9000 or https://HOST/PATH, with no user or query");
     return !token || is_token(token) || error_set(err, ERROR_INVALID, "the token " TOKEN_RULE);

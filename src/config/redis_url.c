@@ -1,8 +1,8 @@
 /* Redis URLs, as redis-py writes them. No message quotes any part of one: where a password was not
  * percent-encoded, any part may be a piece of it. */
 #include "config/reader.h"
+#include "config/url.h"
 
-#include <curl/curl.h>
 #include <errno.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -50,23 +50,6 @@ static char *decode(const char *text, bool *broken)
         *broken = true;
     curl_free(decoded);
     return copy;
-}
-
-/* Still encoded, to free(). NULL if the part is absent. */
-static char *get_part(CURLU *url, CURLUPart which)
-{
-    char *part = NULL;
-    char *copy = curl_url_get(url, which, &part, 0) == CURLUE_OK ? mem_strdup(part) : NULL;
-
-    curl_free(part);
-    return copy;
-}
-
-static char *decode_part(CURLU *url, CURLUPart which, bool *broken)
-{
-    AUTO_FREE char *part = get_part(url, which);
-
-    return decode(part, broken);
 }
 
 /* The parts of a URL, decoded and owned. NULL where absent. */
@@ -118,14 +101,9 @@ static bool read_query(struct parts *parts, char *query, bool *broken, const str
     return true;
 }
 
-static void url_free_at(CURLU **url)
+static bool parse(struct url *url, const char *text, const struct node *node, struct error *err)
 {
-    curl_url_cleanup(*url);
-}
-
-static bool parse(CURLU *url, const char *text, const struct node *node, struct error *err)
-{
-    return curl_url_set(url, CURLUPART_URL, text, CURLU_NON_SUPPORT_SCHEME | CURLU_PATH_AS_IS) == CURLUE_OK ||
+    return url_parse(url, text, CURLU_NON_SUPPORT_SCHEME | CURLU_PATH_AS_IS) ||
            node_fail(node, err, "is not a valid URL: check the host and port, and %s", ENCODING_HINT);
 }
 
@@ -144,19 +122,16 @@ static bool split(struct parts *parts, const char *rest, enum form form, const s
 
     /* libcurl wants exactly one host. */
     AUTO_FREE char *text = mem_format("redis://%.*snone%s", login, rest, rest + authority);
-    CLEANUP(url_free_at) CURLU *url = curl_url();
+    AUTO_URL struct url url;
     bool broken = false;
 
-    if (!parse(url, text, node, err))
+    if (!parse(&url, text, node, err))
         return false;
-
-    AUTO_FREE char *query = get_part(url, CURLUPART_QUERY);
-
     parts->hosts = mem_format("%.*s", authority - login, rest + login);
-    parts->path = decode_part(url, CURLUPART_PATH, &broken);
-    parts->username = decode_part(url, CURLUPART_USER, &broken);
-    parts->password = decode_part(url, CURLUPART_PASSWORD, &broken);
-    return read_query(parts, query, &broken, node, err) &&
+    parts->path = decode(url.path, &broken);
+    parts->username = decode(url.user, &broken);
+    parts->password = decode(url.password, &broken);
+    return read_query(parts, url.query, &broken, node, err) &&
            (!broken || node_fail(node, err, "must not hold %%00"));
 }
 
@@ -165,22 +140,17 @@ static bool read_host(struct endpoint *endpoint, const char *written, const stru
                       struct error *err)
 {
     AUTO_FREE char *text = mem_format("redis://%s", written);
-    CLEANUP(url_free_at) CURLU *url = curl_url();
+    AUTO_URL struct url url;
 
-    if (!parse(url, text, node, err))
+    if (!parse(&url, text, node, err))
         return false;
-
-    AUTO_FREE char *zone = get_part(url, CURLUPART_ZONEID);
-    AUTO_FREE char *host = get_part(url, CURLUPART_HOST);
-    AUTO_FREE char *port = get_part(url, CURLUPART_PORT);
-
-    if (zone)
+    if (url.zone)
         return node_fail(node, err, "has an IPv6 zone, which is not supported");
-    if (!host)
+    if (!url.host)
         return node_fail(node, err, "must name a host");
-    endpoint->host = host[0] == '[' ? mem_format("%.*s", (int)strlen(host) - 2, host + 1) : mem_strdup(host);
-    if (port)
-        endpoint->port = (int)strtol(port, NULL, 10);
+    endpoint->host = mem_strdup(url.address);
+    if (url.port >= 0)
+        endpoint->port = url.port;
     return endpoint->port != 0 || node_fail(node, err, "needs a port from 1 to 65535");
 }
 

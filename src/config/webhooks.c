@@ -1,8 +1,8 @@
 #include "base/encoding.h"
 #include "config/reader.h"
+#include "config/url.h"
 
 #include <ctype.h>
-#include <curl/curl.h>
 #include <strings.h>
 #include <unistd.h>
 
@@ -12,15 +12,6 @@ enum {
     MIN_KEY_BYTES = 24,
     MAX_URL_BYTES = 8192,
 };
-
-static char *part_of(CURLU *parsed, CURLUPart part, unsigned flags)
-{
-    char *value = NULL;
-    char *copy = curl_url_get(parsed, part, &value, flags) == CURLUE_OK ? mem_strdup(value) : NULL;
-
-    curl_free(value);
-    return copy;
-}
 
 static bool is_plain_ascii(const char *text)
 {
@@ -36,47 +27,28 @@ static bool is_unambiguous(const char *path, const char *decoded)
     return decoded && !strstr(decoded, "/..") && !strpbrk(decoded, "\\%") && !strcasestr(path, "%2f");
 }
 
-static bool take_parts(CURLU *parsed, struct webhook_url *url, struct error *err)
-{
-    AUTO_FREE char *scheme = part_of(parsed, CURLUPART_SCHEME, 0);
-    AUTO_FREE char *user = part_of(parsed, CURLUPART_USER, 0);
-    AUTO_FREE char *password = part_of(parsed, CURLUPART_PASSWORD, 0);
-    AUTO_FREE char *host = part_of(parsed, CURLUPART_HOST, 0);
-    AUTO_FREE char *port = part_of(parsed, CURLUPART_PORT, CURLU_DEFAULT_PORT);
-    AUTO_FREE char *path = part_of(parsed, CURLUPART_PATH, 0);
-    AUTO_FREE char *decoded = part_of(parsed, CURLUPART_PATH, CURLU_URLDECODE);
-    AUTO_FREE char *query = part_of(parsed, CURLUPART_QUERY, 0);
-
-    if (!scheme || !host || !port || !path || (strcmp(scheme, "http") != 0 && strcmp(scheme, "https") != 0))
-        return error_set(err, ERROR_FORBIDDEN, "must begin with http:// or https://");
-    if (user || password)
-        return error_set(err, ERROR_FORBIDDEN, "must not hold a user name or password");
-    if (!is_unambiguous(path, decoded))
-        return error_set(err, ERROR_FORBIDDEN,
-                         "must not have a disguised `..`, or an encoded slash, percent sign or control "
-                         "character, in its path");
-    url->tls = strcmp(scheme, "https") == 0;
-    url->host = host[0] == '[' ? mem_format("%.*s", (int)strlen(host) - 2, host + 1) : mem_strdup(host);
-    url->port = (int)strtol(port, NULL, 10);
-    url->path = query ? mem_format("%s?%s", path, query) : mem_strdup(path);
-    return true;
-}
-
 static bool parse_url(const char *text, struct webhook_url *url, struct error *err)
 {
-    CURLU *parsed = curl_url();
-    bool ok = strlen(text) <= MAX_URL_BYTES && is_plain_ascii(text) &&
-              curl_url_set(parsed, CURLUPART_URL, text, 0) == CURLUE_OK;
+    AUTO_URL struct url parts = {0};
 
-    if (ok)
-        ok = take_parts(parsed, url, err);
-    else
-        error_set(
+    if (strlen(text) > MAX_URL_BYTES || !is_plain_ascii(text) || !url_parse(&parts, text, 0))
+        return error_set(
             err, ERROR_FORBIDDEN,
             "must be an http:// or https:// URL of at most %d ASCII characters, with no space or backslash",
             MAX_URL_BYTES);
-    curl_url_cleanup(parsed);
-    return ok;
+    if (!url_is_web(&parts))
+        return error_set(err, ERROR_FORBIDDEN, "must begin with http:// or https://");
+    if (parts.user || parts.password)
+        return error_set(err, ERROR_FORBIDDEN, "must not hold a user name or password");
+    if (!is_unambiguous(parts.path, parts.decoded_path))
+        return error_set(err, ERROR_FORBIDDEN,
+                         "must not have a disguised `..`, or an encoded slash, percent sign or control "
+                         "character, in its path");
+    url->tls = url_is_https(&parts);
+    url->host = mem_strdup(parts.address);
+    url->port = parts.port;
+    url->path = parts.query ? mem_format("%s?%s", parts.path, parts.query) : mem_strdup(parts.path);
+    return true;
 }
 
 static bool is_under(const struct webhook_url *url, const struct webhook_url *prefix)

@@ -3,9 +3,9 @@
 #include "base/encoding.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "config/url.h"
 #include "runtime/k8s/yaml.h"
 
-#include <curl/curl.h>
 #include <errno.h>
 #include <libgen.h>
 #include <unistd.h>
@@ -83,41 +83,25 @@ char *kubeconfig_read_word(const char *path, struct error *err)
     return buf_release(&text);
 }
 
-static const char *url_part(struct kubeconfig *config, CURLU *url, CURLUPart which)
-{
-    char *part = NULL;
-
-    curl_url_get(url, which, &part, CURLU_DEFAULT_PORT);
-
-    const char *copy = keep(config, mem_strdup(part ?: ""));
-
-    curl_free(part);
-    return copy;
-}
-
 static bool set_server(struct kubeconfig *config, const char *server, struct error *err)
 {
-    CURLU *url = curl_url();
+    AUTO_URL struct url url;
 
-    curl_url_set(url, CURLUPART_URL, server, 0);
+    if (!url_parse(&url, server, 0) || !url_is_web(&url))
+        return error_set(err, ERROR_INVALID,
+                         "the cluster's `server` must be a URL that begins with https://");
 
-    const char *scheme = url_part(config, url, CURLUPART_SCHEME);
-    const char *host = url_part(config, url, CURLUPART_HOST);
-    const char *port = url_part(config, url, CURLUPART_PORT);
-    struct slice path = slice_of(url_part(config, url, CURLUPART_PATH));
-    const char *bare = host + (host[0] == '[');
+    struct slice path = slice_of(url.path);
 
-    curl_url_cleanup(url);
     while (path.size > 0 && path.data[path.size - 1] == '/')
         path.size--;
-    config->authority = keep(config, mem_format("%s:%s", host, port));
+    config->authority = keep(config, mem_format("%s:%d", url.host, url.port));
     config->prefix = keep(config, mem_format("%.*s", SLICE_ARG(path)));
-    config->server = keep(config, mem_format("%s://%s%s", scheme, config->authority, config->prefix));
-    config->endpoint.host = keep(config, mem_format("%.*s", (int)strcspn(bare, "]"), bare));
-    config->endpoint.port = (int)strtol(port, NULL, 10);
-    config->endpoint.tls = strcmp(scheme, "https") == 0;
-    return config->endpoint.tls || strcmp(scheme, "http") == 0 ||
-           error_set(err, ERROR_INVALID, "the cluster's `server` must be a URL that begins with https://");
+    config->server = keep(config, mem_format("%s://%s%s", url.scheme, config->authority, config->prefix));
+    config->endpoint.host = keep(config, mem_strdup(url.address));
+    config->endpoint.port = url.port;
+    config->endpoint.tls = url_is_https(&url);
+    return true;
 }
 
 static bool read_cluster(struct kubeconfig *config, struct entry cluster, struct error *err)
