@@ -22,16 +22,11 @@ void store_swap(struct store *store, const struct store_swap *swap, struct store
     submit(store, request, wait);
 }
 
-void store_get(struct store *store, struct slice key, struct store_wait *wait)
-{
-    store_swap(store, &(struct store_swap){.key = key}, wait);
-}
-
 void store_find_worker(struct store *store, struct slice address, struct store_wait *wait)
 {
     AUTO_FREE char *key = mem_format(STORE_WORKER_KEY "%.*s", SLICE_ARG(address));
 
-    store_get(store, slice_of(key), wait);
+    store_swap(store, &(struct store_swap){.key = slice_of(key)}, wait);
 }
 
 static struct store_request *new_message(enum store_verb verb, struct slice address,

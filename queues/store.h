@@ -93,7 +93,6 @@ struct store *redis_store_open(struct net *net, const struct store_config *confi
 
 /* Gives the value that the key has afterwards. */
 void store_swap(struct store *store, const struct store_swap *swap, struct store_wait *wait);
-void store_get(struct store *store, struct slice key, struct store_wait *wait);
 
 /* Each gives an empty value if that worker is gone. */
 void store_find_worker(struct store *store, struct slice address, struct store_wait *wait);

@@ -27,6 +27,3 @@ struct pod_options {
     double start_timeout_seconds;
     double lease_seconds;
 };
-
-/* The quantity for `name`, or NULL. */
-const char *resources_find(const struct strlist *list, const char *name);

@@ -7,7 +7,8 @@
 #define DIGITS "0123456789"
 #define NANO_CPUS_PER_CORE 1e9
 
-const char *resources_find(const struct strlist *list, const char *name)
+/* The quantity for `name`, or NULL. */
+static const char *resources_find(const struct strlist *list, const char *name)
 {
     size_t length = strlen(name);
 

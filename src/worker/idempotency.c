@@ -5,8 +5,6 @@
 #include "wire/fingerprint.h"
 #include "wire/result.h"
 
-#include <inttypes.h>
-
 /* A record is the call's fingerprint and a space; then `running ADDRESS NUMBER`, or the ToolResult. */
 #define KEY_PREFIX "once:"
 
@@ -121,13 +119,13 @@ void idempotency_ask(struct job *job)
     }
 
     struct claim *claim = mem_alloc(sizeof(*claim));
+    AUTO_FREE char *name = worker_name_claim(worker);
 
     claim->job = job;
     envelope_scope_name(&job->envelope, job->envelope.idempotency_key, digest);
     claim->key = mem_format(KEY_PREFIX "%s", digest);
     envelope_fingerprint(&job->envelope, digest);
-    claim->record =
-        mem_format("%s running %s %" PRId64, digest, worker->store->address, ++worker->claim_count);
+    claim->record = mem_format("%s running %s", digest, name);
     claim->wait.done = on_record;
     claim->pause = timer_new(worker->loop, ask, claim);
     claim->pause_ms = FIRST_PAUSE_MS;

@@ -5,6 +5,8 @@
 #include "base/json.h"
 #include "worker/inbox.h"
 
+#include <inttypes.h>
+
 static void on_message(void *context, const struct store_message *message)
 {
     struct worker *worker = context;
@@ -73,4 +75,9 @@ bool worker_has_store(const struct worker *worker, const char *feature, struct e
                                       "%s needs a Redis that the workers share, and this one has only Kafka: "
                                       "set `store_url`, or leave it out",
                                       feature);
+}
+
+char *worker_name_claim(struct worker *worker)
+{
+    return mem_format("%s %" PRId64, worker->store->address, ++worker->claim_count);
 }

@@ -3,8 +3,6 @@
 #include "base/clock.h"
 #include "base/log.h"
 
-#include <inttypes.h>
-
 /* A record is `ADDRESS NUMBER`, where the number tells the owner's claims apart, or this and a reason. */
 #define LOST "lost: "
 
@@ -97,9 +95,7 @@ void record_consult(struct session *session)
     struct worker *worker = session->worker;
     struct error err;
 
-    set_record(session, may_open(session->waiting, &err)
-                            ? mem_format("%s %" PRId64, worker->store->address, ++worker->claim_count)
-                            : NULL);
+    set_record(session, may_open(session->waiting, &err) ? worker_name_claim(worker) : NULL);
     ask_store(session, NULL, session->record);
 }
 

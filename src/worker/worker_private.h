@@ -230,6 +230,9 @@ void membership_open(struct worker *worker, struct net *net);
 /* Fails, saying that `feature` needs one. */
 bool worker_has_store(const struct worker *worker, const char *feature, struct error *err);
 
+/* `ADDRESS NUMBER`, to free(). No other claim in the store has had that name. */
+char *worker_name_claim(struct worker *worker);
+
 /* intake.c */
 void intake_update(struct worker *worker, bool open);
 
