@@ -8,7 +8,7 @@ AC_PROG_CC
 AM_PROG_AR
 AC_PROG_RANLIB
 
-PKG_CHECK_MODULES([DEPS], [libuv libcurl >= 7.80 hiredis libcjson libarchive libcrypto libmicrohttpd yaml-0.1 rdkafka >= 1.9])
+PKG_CHECK_MODULES([DEPS], [libuv libcurl >= 7.80 hiredis libarchive libcrypto libmicrohttpd yaml-0.1 rdkafka >= 1.9])
 # Warnings in other people's headers, such as librdkafka's, are not ours to mend.
 DEPS_CFLAGS=$(echo " $DEPS_CFLAGS" | sed 's/ -I/ -isystem /g')
 PKG_CHECK_MODULES([CHECK], [check], [], [AC_MSG_WARN([`make check' needs the Check library])])

@@ -75,7 +75,7 @@ need_build_tools() {
 
 need_fuzz_tools() {
     need_build_tools
-    need_packages clang libclang-rt-dev
+    need_packages clang libclang-rt-dev libcjson-dev
 }
 
 need_release_tools() {

@@ -127,4 +127,5 @@ def test_the_package_installs_runs_calls_and_purges(engine, tmp_path):
 def test_the_package_asks_for_what_the_build_needs():
     implied = {"autoconf", "automake", "build-essential"}
     needed = set((ROOT / "scripts/build-packages.txt").read_text().split()) - implied
-    assert needed <= set(re.findall(r"^ ([\w.+-]+),$", (ROOT / "debian/control").read_text(), re.MULTILINE))
+    asked = set(re.findall(r"^ ([\w.+-]+),$", (ROOT / "debian/control").read_text(), re.MULTILINE))
+    assert asked - {"dh-sequence-installsysusers"} == needed
