@@ -114,6 +114,12 @@ def redis(tmp_path):
         yield server
 
 
+@pytest.fixture
+def store(redis):
+    """The config that makes `redis` the store."""
+    return {"store_url": redis.url}
+
+
 @pytest.fixture(scope="session")
 def kafka_server(tmp_path_factory):
     with KafkaServer(tmp_path_factory.mktemp("kafka")) as shared:

@@ -14,6 +14,15 @@ def local(max_attempts=3, at_once=None, **settings):
     return {"policy": {"rules": {"*": rule}}} | settings
 
 
+def until(path):
+    """A command that ends once the file exists."""
+    return f"until [ -e {path} ]; do sleep 0.02; done"
+
+
+def python_argv(code):
+    return ["python3", "-c", code]
+
+
 class GatedJob:
     """A job that notes each of its runs, and ends when the test says so."""
 
@@ -21,7 +30,7 @@ class GatedJob:
         self.runs_file = directory / f"{name}.runs"
         self.gate = directory / f"{name}.gate"
         self.runs_file.touch()
-        command = f"echo $$ >> {self.runs_file}; until [ -e {self.gate} ]; do sleep 0.02; done; echo {name}"
+        command = f"echo $$ >> {self.runs_file}; {until(self.gate)}; echo {name}"
         self.id = client.send({"tool": "shell", "arguments": {"command": command}}, **fields)
 
     @property

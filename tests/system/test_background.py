@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import wait_for
-from jobs import is_alive
+from jobs import is_alive, until
 
 LIMIT = 16
 SLEEP = "echo $$; exec sleep 600"
@@ -69,10 +69,6 @@ class Session:
         return self.result("process_kill", process_id=process)
 
 
-def gate(name):
-    return f"until [ -e {name} ]; do sleep 0.01; done"
-
-
 def local(**options):
     return {"policy": {"rules": {"*": {"name": "local", "options": options}}}, "drain_seconds": 0}
 
@@ -115,7 +111,7 @@ def test_a_server_is_used_by_later_calls_through_any_worker(worker, redis):
 def test_output_is_read_by_offset(session):
     s = session()
     process = s.start(
-        f"cat; {gate('a')}; echo $WORD >&2; {gate('b')}; exit 3", stdin="one\n", env={"WORD": "two"}
+        f"cat; {until('a')}; echo $WORD >&2; {until('b')}; exit 3", stdin="one\n", env={"WORD": "two"}
     )
     first = s.read(process, wait_seconds=60)
     assert first == {
@@ -143,7 +139,7 @@ def test_output_is_read_by_offset(session):
 
 def test_characters_and_lines_are_not_split(session):
     s = session()
-    process = s.start(rf"printf 'no\nid 1\r\nid \342\202'; {gate('a')}; printf '\254\nid \342'")
+    process = s.start(rf"printf 'no\nid 1\r\nid \342\202'; {until('a')}; printf '\254\nid \342'")
     wait_for(lambda: s.read(process)["stdout_offset"] >= 12)
     raw = s.read(process)
     lines = s.read(process, filter=r"^id \S$")
@@ -195,7 +191,7 @@ def test_only_the_latest_output_is_kept(session):
 
 def test_the_last_processes_to_end_stay_readable(session):
     s = session()
-    oldest = s.start(gate("a"))
+    oldest = s.start(until("a"))
     ended = [s.end(s.start(["true"]))["process_id"] for _ in range(64)]
     s.run("touch a")
     s.end(oldest)
@@ -217,7 +213,7 @@ def test_daemons_belong_to_the_process(session):
     bystander = s.start(SLEEP)
     process = s.start(
         "echo $$ > main; (setsid sh -c 'trap \"\" TERM; echo $$ > deaf; exec sleep 600' >&- 2>&- &);"
-        f"sh -c 'trap \"echo bye; exit\" TERM; echo $$ > polite; {gate('never')}' &"
+        f"sh -c 'trap \"echo bye; exit\" TERM; echo $$ > polite; {until('never')}' &"
     )
     s.run("until [ -s deaf -a -s polite ]; do sleep 0.01; done")
     main, *daemons = map(int, s.run("cat main deaf polite").split())
@@ -248,7 +244,9 @@ def test_processes_are_limited_and_end_with_the_session(session, ending):
     assert [reply.kind for reply in replies if not reply["success"]] == ["too_large"] * 2
     processes = [reply["result"]["process_id"] for reply in replies if reply["success"]]
 
-    both = s.client.send_many([s.envelope("shell", command=f"touch {a}; {gate(b)}") for a, b in ("ab", "ba")])
+    both = s.client.send_many(
+        [s.envelope("shell", command=f"touch {a}; {until(b)}") for a, b in ("ab", "ba")]
+    )
     assert all(s.client.result(job)["success"] for job in both)
     s.kill(processes.pop())
     processes.append(s.start(SLEEP))
@@ -264,7 +262,7 @@ def test_processes_are_limited_and_end_with_the_session(session, ending):
 
 def test_a_process_has_no_timeout_and_keeps_its_session(session, tmp_path):
     s = session(session_ttl_seconds=0.3)
-    process = s.start(f"echo $$ $PPID; {gate(tmp_path / 'gate')}")
+    process = s.start(f"echo $$ $PPID; {until(tmp_path / 'gate')}")
     pid, keeper = map(int, s.first_line(process).split())
 
     # Another session, which began later, shows that the time is up.

@@ -9,11 +9,6 @@ from jobs import PING, GatedJob, is_alive, local
 
 
 @pytest.fixture
-def store(redis):
-    return {"store_url": redis.url}
-
-
-@pytest.fixture
 def cancel(toolq, store):
     def run(*job_ids):
         done = toolq("cancel", "--json", "--", *job_ids, config=store)

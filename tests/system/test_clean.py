@@ -8,14 +8,11 @@ import platform
 import pytest
 
 from harness import BUSYBOX_IMAGE, PYTHON_IMAGE
+from jobs import python_argv
 
 WRITABLE = '"$PWD" "$PWD/.." /tmp /var/tmp /dev/shm'
 LIST_FILES = f"find {WRITABLE} /dev/mqueue -printf '%p %m\\n'"
 LIBC = "import ctypes, os; libc = ctypes.CDLL(None); "
-
-
-def python(code):
-    return ["python3", "-c", code]
 
 
 @pytest.fixture
@@ -42,9 +39,11 @@ FILES = [
     'mv "$PWD" ../moved; ln -s /usr "$PWD"',
     'rmdir "$PWD"',
     "cd /tmp; seq 3000 | xargs mkdir; seq -f %g/file 3000 | xargs touch",
-    python("import os\nfor _ in range(5000): os.mkdir('d' * 200); os.chdir('d' * 200); os.chmod('..', 0)"),
-    python("import socket; socket.socket(socket.AF_UNIX).bind('/tmp/socket')"),
-    python(LIBC + "assert libc.mq_open(b'/queue', os.O_CREAT | os.O_RDWR, 0, None) >= 0"),
+    python_argv(
+        "import os\nfor _ in range(5000): os.mkdir('d' * 200); os.chdir('d' * 200); os.chmod('..', 0)"
+    ),
+    python_argv("import socket; socket.socket(socket.AF_UNIX).bind('/tmp/socket')"),
+    python_argv(LIBC + "assert libc.mq_open(b'/queue', os.O_CREAT | os.O_RDWR, 0, None) >= 0"),
 ]
 
 
@@ -71,7 +70,7 @@ print(len([name for name in os.listdir("/proc") if name.isdigit()]), flush=True)
 if os.fork() == 0:
     os.setsid(); time.sleep(100)
 """
-    assert leave_and_look(client, python(serve), python(serve))
+    assert leave_and_look(client, python_argv(serve), python_argv(serve))
 
 
 def test_system_v_objects_are_removed(clean, client):
@@ -86,7 +85,7 @@ def test_keys_are_removed_where_they_can_be_made(clean, client):
     session, read = -3, 11
     leave = f"assert libc.syscall({add_key}, b'user', b'note', b'secret', 6, {session}) > 0"
     look = f"print(libc.syscall({keyctl}, {read}, {session}, None, 0))"
-    assert leave_and_look(client, python(LIBC + leave), python(LIBC + look))
+    assert leave_and_look(client, python_argv(LIBC + leave), python_argv(LIBC + look))
 
 
 def test_changes_to_the_guest_retire_the_container(clean, client):
@@ -100,7 +99,7 @@ def test_changes_to_the_guest_retire_the_container(clean, client):
         "ionice -c 3 -p 1",
     ]:
         assert not leave_and_look(client, leave, look), leave
-    pin = python("import os; os.sched_setaffinity(1, [min(os.sched_getaffinity(1))])")
+    pin = python_argv("import os; os.sched_setaffinity(1, [min(os.sched_getaffinity(1))])")
     assert leave_and_look(client, pin, look) == (client.shell("nproc").stdout == "1\n")
 
 
@@ -116,8 +115,8 @@ def test_what_root_can_change_is_wiped_or_retires_the_container(clean, client):
 def test_attributes_on_a_wiped_directory_retire_the_container(clean, client):
     clean(user="0:0")
     acl = "struct.pack('<I' + 'HHi' * 3, 2, 1, 7, -1, 4, 0, -1, 32, 0, -1)"
-    leave = python(f"import os, struct; os.setxattr('/tmp', 'system.posix_acl_default', {acl})")
-    assert not leave_and_look(client, leave, python("import os; print(os.listxattr('/tmp'))"))
+    leave = python_argv(f"import os, struct; os.setxattr('/tmp', 'system.posix_acl_default', {acl})")
+    assert not leave_and_look(client, leave, python_argv("import os; print(os.listxattr('/tmp'))"))
 
 
 def test_a_change_to_an_images_volume_retires_the_container(clean, client, engine):

@@ -24,6 +24,7 @@ from harness import ROOT, RedisServer, Toolq, wait_for
 from harness.parrot import Parrot
 from harness.paths import CACHE
 from harness.process import PATIENCE
+from jobs import until
 from toolq import AsyncClient, CallFailed, Client, NoResult, NoWorker, Refused, ToolqError, Unavailable
 
 pytestmark = pytest.mark.plain
@@ -83,10 +84,6 @@ def settings(request, tmp_path_factory):
 def caller(settings):
     with Client(**settings) as shared:
         yield shared.using(wait_seconds=2 * PATIENCE)
-
-
-def until(path):
-    return f"until [ -e {path} ]; do sleep 0.01; done"
 
 
 def test_results_and_values(caller):

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import shell, wait_for
+from jobs import python_argv
 
 MODES = ["warm", "clean", pytest.param("ephemeral", marks=pytest.mark.plain)]
 ONE_CONTAINER = {"spares": 0, "max_containers": 1}
@@ -15,10 +16,6 @@ ONE_CONTAINER = {"spares": 0, "max_containers": 1}
 LIST_PROCESSES = ["ps", "-e", "-o", "comm="]
 SHARED_WAIT = "touch /tmp/waiting; until [ -e /tmp/go ]; do sleep 0.02; done; echo survived"
 AFTER_THE_OTHER = "until [ -e /tmp/waiting ]; do sleep 0.02; done; "
-
-
-def python(code):
-    return ["python3", "-c", code]
 
 
 def assert_recovered(client):
@@ -45,7 +42,7 @@ while True:
     try: os.fork() or os.setsid()
     except OSError: news = news[os.write(1, news):]
 """
-    assert client.time_out(shell(python(bomb)), after="full").kind == "timeout"
+    assert client.time_out(shell(python_argv(bomb)), after="full").kind == "timeout"
     assert_recovered(client)
 
 
@@ -57,7 +54,7 @@ def test_a_fork_bomb_ends_with_its_main_process(mode, client):
 
 
 def test_a_memory_hog_is_told_from_a_kill(mode, client):
-    result = client.shell(python("print('before', flush=True); b'x' * (1 << 30)"))
+    result = client.shell(python_argv("print('before', flush=True); b'x' * (1 << 30)"))
     assert (result.kind, result["result"]["stdout"]) == ("oom", "before\n")
     assert client.shell("kill -9 $$").kind == "killed"
     assert client.shell("python3 -c \"b'x' * (1 << 30)\"; echo coped").stdout == "coped\n"
@@ -72,9 +69,9 @@ libc = ctypes.CDLL(None)
 libc.shmat.restype = ctypes.c_void_p
 ctypes.memset(libc.shmat(libc.shmget(0, 1 << 28, 0o600), None, 0), 1, 1 << 28)
 """
-    result = client.shell(python(hog))
+    result = client.shell(python_argv(hog))
     assert (result.kind, result.metadata["attempt"]) == ("oom", 1)
-    assert client.shell(python("print(len(b'x' * (32 << 20)))")).stdout == f"{32 << 20}\n"
+    assert client.shell(python_argv("print(len(b'x' * (32 << 20)))")).stdout == f"{32 << 20}\n"
 
 
 def test_tool_code_is_the_first_to_go_for_memory(mode, client):
@@ -122,7 +119,7 @@ def test_killing_everything_spares_the_guest(mode, client):
 def test_frames_cannot_be_forged(mode, client):
     forged = b"".join(struct.pack("BBHI", kind, 0, 24, 1) + bytes(24) for kind in range(1, 24))
     result = client.shell(
-        python(f"""
+        python_argv(f"""
 import glob, os, sys
 guests = [path[:-4] for path in glob.glob("/proc/[0-9]*/comm") if open(path).read() == "toolq-guest\\n"]
 assert guests

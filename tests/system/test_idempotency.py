@@ -3,7 +3,7 @@
 import pytest
 
 from harness import shell, wait_for
-from jobs import is_alive, local
+from jobs import is_alive, local, until
 
 
 class Counted:
@@ -13,7 +13,7 @@ class Counted:
         self.log = directory / "runs"
         self.gate = directory / "gate"
         self.log.touch()
-        self.command = f"echo $$ >> {self.log}; until [ -e {self.gate} ]; do sleep 0.02; done; {then}"
+        self.command = f"echo $$ >> {self.log}; {until(self.gate)}; {then}"
 
     def __call__(self, key="k", **extra):
         return shell(self.command, idempotency_key=key, **extra)

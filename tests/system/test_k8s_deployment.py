@@ -1,30 +1,19 @@
 """The shipped Deployment and Redis, for real. The worker logs in as its pod's service account."""
 
 import hashlib
-import io
 import json
 import re
 import shutil
 import subprocess
-import tarfile
 from pathlib import Path
 
 import pytest
 
 from harness import BINARY, MANIFESTS, Result, shell, wait_for
+from harness.images import archive
 from k8s_jobs import leftovers
 
 pytestmark = pytest.mark.plain
-
-
-def archive(files):
-    out = io.BytesIO()
-    with tarfile.open(fileobj=out, mode="w") as tar:
-        for name, content in files.items():
-            entry = tarfile.TarInfo(name.lstrip("/"))
-            entry.size, entry.mode = len(content), 0o755
-            tar.addfile(entry, io.BytesIO(content))
-    return out.getvalue()
 
 
 @pytest.fixture
@@ -33,7 +22,7 @@ def image(cluster):
     programs = {"/usr/bin/toolq": BINARY, "/usr/bin/redis-server": shutil.which("redis-server")}
     libraries = re.findall(r"(/\S+) \(0x", subprocess.check_output(["ldd", *programs.values()], text=True))
     sources = programs | {path: path for path in libraries}
-    layer = archive({name: Path(path).read_bytes() for name, path in sources.items()})
+    layer = archive({name.lstrip("/"): Path(path).read_bytes() for name, path in sources.items()})
     name = "toolq-test:bare"
     config = {
         "os": "linux",

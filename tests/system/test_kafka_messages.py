@@ -9,6 +9,7 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from harness import python, shell, wait_for
 from harness.kafka_mock import MockKafka
+from jobs import until
 
 LOCAL = {"policy": {"rules": {"*": "local"}}}
 MIB = 1 << 20
@@ -246,7 +247,7 @@ def test_a_reply_outlasts_produce_errors(mock, toolq, tmp_path):
 def test_a_refused_batch_is_sent_again_though_the_next_was_stored(mock, toolq, tmp_path):
     """A partition that knows nothing of a producer yet lets its second batch overtake its first."""
     config = LOCAL | {"queues": [{"url": mock.url, "properties": {"batch.num.messages": 1}}]}
-    held = shell(f"echo >>{tmp_path}/begun; until [ -e {tmp_path}/go ]; do sleep 0.01; done")
+    held = shell(f"echo >>{tmp_path}/begun; {until(tmp_path / 'go')}")
     (tmp_path / "begun").touch()
     for job in "ab":
         mock.send("toolq.requests", json.dumps(held | {"job_id": job}))

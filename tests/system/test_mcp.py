@@ -20,6 +20,7 @@ from mcp.client.stdio import stdio_client
 from harness import PYTHON_IMAGE, shell, wait_for
 from harness.process import PATIENCE
 from harness.product import check_sanitizers
+from jobs import is_alive
 
 LOCAL = {"policy": {"rules": {"builtin": "local"}}}
 FILE_TOOLS = {"read_file", "write_file", "edit_file", "grep", "glob"}
@@ -138,10 +139,6 @@ def pool(toolq, redis):
     with toolq.serve(LOCAL | settings) as worker:
         worker.wait_ready()
         yield worker
-
-
-def is_running(pid):
-    return subprocess.run(["ps", "-p", str(pid)], capture_output=True).returncode == 0
 
 
 def start_sleeper(server, request_id, path):
@@ -333,11 +330,11 @@ def test_a_cancelled_call_is_killed_and_not_answered(mcp, pool, tmp_path, way):
     number, text = start_sleeper(server, 1, tmp_path / "a"), start_sleeper(server, "1", tmp_path / "b")
     server.shell("echo kept > note")
     server.send(cancel(1))
-    wait_for(lambda: not is_running(number))
+    wait_for(lambda: not is_alive(number))
     assert server.shell("cat note")["stdout"] == "kept\n"
-    assert is_running(text)
+    assert is_alive(text)
     assert server.end() == 0
-    wait_for(lambda: not is_running(text))
+    wait_for(lambda: not is_alive(text))
     server.reader.join()
     assert server.lines.empty()
 
@@ -348,11 +345,11 @@ def test_a_client_has_its_own_session_until_it_leaves(mcp, pool, redis, tmp_path
     assert signalled.shell("cat note")["exit_code"] == 1
     first, second = start_sleeper(leaving, 1, tmp_path / "a"), start_sleeper(signalled, 1, tmp_path / "b")
     assert leaving.end() == 0
-    wait_for(lambda: not is_running(first))
-    assert is_running(second)
+    wait_for(lambda: not is_alive(first))
+    assert is_alive(second)
     signalled.process.send_signal(signal.SIGTERM)
     assert signalled.process.wait(PATIENCE) == 0
-    wait_for(lambda: not is_running(second))
+    wait_for(lambda: not is_alive(second))
 
 
 def test_a_named_session_is_kept_for_its_tenant_and_user(mcp, pool, redis, client):

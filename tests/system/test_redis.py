@@ -5,7 +5,7 @@ import json
 import pytest
 
 from harness import Result, wait_for
-from jobs import PING, GatedJob, local
+from jobs import PING, GatedJob, local, until
 from redis_jobs import REPLIES, REQUESTS, consumers
 
 
@@ -75,7 +75,7 @@ def test_a_backlog_from_before_the_group_is_answered_once_each(worker, client, r
 
 def test_a_backlog_of_large_envelopes_is_taken_a_few_at_a_time(worker, client, redis, tmp_path):
     gate = tmp_path / "gate"
-    command = f"until [ -e {gate} ]; do sleep 0.05; done"
+    command = until(gate)
     envelope = {"tool": "shell", "arguments": {"command": command}, "padding": "x" * (4 << 20)}
     jobs = client.send_many([envelope] * 24)
     worker(local(at_once=2))

@@ -7,7 +7,7 @@ import pytest
 from harness import Sentinel, wait_for
 from harness.process import PATIENCE
 from harness.sentinel import PASSWORD, SENTINEL_PASSWORD
-from jobs import GatedJob, local
+from jobs import GatedJob, local, until
 from redis_jobs import REPLIES, runs_begun
 from toolq import Client, Refused
 
@@ -42,9 +42,7 @@ def test_jobs_sessions_and_callers_outlast_a_failover(worker, broker, toolq, tmp
 
     with ThreadPoolExecutor() as threads, Client(broker.url) as caller:
         gate = tmp_path / "gate"
-        call = threads.submit(
-            caller.run, "shell", command=f"until [ -e {gate} ]; do sleep 0.02; done; echo before"
-        )
+        call = threads.submit(caller.run, "shell", command=f"{until(gate)}; echo before")
         wait_for(lambda: runs_begun(client) == [1, 1, 1])
         broker.replicate()
         fail(broker)

@@ -3,7 +3,7 @@
 import pytest
 
 from harness import shell, wait_for
-from jobs import is_alive
+from jobs import is_alive, until
 
 CLOSE = {"tool": "session_close", "session_id": "s"}
 LOCAL = {"policy": {"rules": {"*": "local"}}}
@@ -25,7 +25,7 @@ def pool(worker, redis):
 
 def gated(directory):
     """A command that says its process id in a file, and then waits for another."""
-    return f"echo $$ > {directory}/pid; until [ -e {directory}/gate ]; do sleep 0.02; done; echo through"
+    return f"echo $$ > {directory}/pid; {until(directory / 'gate')}; echo through"
 
 
 def wait_pid(directory):

@@ -23,11 +23,6 @@ STEERING = "\x1b[2J\x9b\x7f\r\n\u202e\u2066\u200f\u061c\u2028"
 
 
 @pytest.fixture
-def store(redis):
-    return {"store_url": redis.url}
-
-
-@pytest.fixture
 def report(toolq, store):
     """Waits for a report that meets a condition, and returns it."""
 

@@ -14,7 +14,7 @@ import pytest
 
 from harness import RedisServer, Toolq, shell, wait_for
 from harness.process import PATIENCE
-from jobs import PING, is_alive
+from jobs import PING, is_alive, until
 from toolq import AsyncClient, Client, Event, NoResult
 
 LOCAL = {"policy": {"rules": {"*": "local"}}}
@@ -22,10 +22,6 @@ LISTEN = {"listen": "127.0.0.1:0"}
 MIB = 1 << 20
 LINES = 300_000
 NUMBERS = "".join(f"{number}\n" for number in range(1, LINES + 1))  # about 2 MB
-
-
-def until(path):
-    return f"until [ -e {path} ]; do sleep 0.01; done"
 
 
 def text(events, stream="stdout"):

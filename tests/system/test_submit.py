@@ -13,7 +13,7 @@ import pytest
 
 from harness import PYTHON_IMAGE, shell, wait_for
 from harness.product import check_sanitizers
-from jobs import local
+from jobs import local, until
 
 LOCAL = {"policy": {"rules": {"*": "local"}}}
 MIB = 1 << 20
@@ -61,7 +61,7 @@ class Batch:
 
     def marked(self, name, held=False, **fields):
         """A call that notes each of its runs. If held, it then waits for release()."""
-        wait = f"until [ -e {self.directory}/go ]; do sleep 0.02; done; " if held else ""
+        wait = f"{until(self.directory / 'go')}; " if held else ""
         return shell(f"echo {name} >>{self.marks}; {wait}printf {name}", **fields)
 
     def release(self):

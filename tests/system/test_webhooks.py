@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from harness import Receiver, shell, wait_for
-from jobs import PING, GatedJob, local
+from jobs import PING, GatedJob, local, until
 from kafka_jobs import SEAT
 
 KNOWN_SECRET = "whsec_" + "QUJD" * 8
@@ -36,7 +36,7 @@ def soon_replaced(broker):
 def test_pending_comes_first_and_the_result_is_posted_until_it_is_taken(worker, client, receiver, tmp_path):
     running = worker(local(webhooks=receiver.settings()))
     gate = tmp_path / "gate"
-    envelope = shell(f"until [ -e {gate} ]; do sleep 0.02; done; echo é")
+    envelope = shell(f"{until(gate)}; echo é")
     job = client.send(hooked(receiver, envelope, "/hook?token=hunter2"))
     pending = client.result(job)
     assert (pending["status"], pending["success"], pending["result"]) == ("pending", True, None)
@@ -241,7 +241,7 @@ def test_a_call_over_http_is_with_the_broker_once_it_is_pending(worker, broker, 
     http = first.http()
     assert http.call(hooked(receiver) | {"reply_to": "elsewhere"}).kind == "forbidden"
     assert http.call(hooked(receiver, {"tool": "shell"})).kind == "bad_envelope"
-    pending = http.call(hooked(receiver, shell(f"until [ -e {gate} ]; do sleep 0.02; done; echo done")))
+    pending = http.call(hooked(receiver, shell(f"{until(gate)}; echo done")))
     first.kill()
     assert pending["status"] == "pending"
     gate.touch()
