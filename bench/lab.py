@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import statistics
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -59,6 +60,11 @@ class Lab:
     def in_rounds(self, one_round: Callable[[], dict[str, Timing]]) -> dict[str, Timing]:
         rounds = [one_round() for _ in range(self.rounds)]
         return {name: Timing.median([timings[name] for timings in rounds]) for name in rounds[0]}
+
+    def medians(self, **sides: Callable[[], float]) -> dict[str, float]:
+        """As `in_turns`, for sides that measure one number."""
+        rounds = [[side() for side in sides.values()] for _ in range(self.rounds)]
+        return dict(zip(sides, map(statistics.median, zip(*rounds, strict=True)), strict=True))
 
     def kafka(self) -> KafkaServer:
         """A new broker, as a context manager. No JVM is about while other scenarios are timed."""

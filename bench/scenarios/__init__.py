@@ -6,6 +6,7 @@ from ..lab import Lab
 from ..report import Row
 from . import (
     client,
+    drain,
     ephemeral,
     files,
     http,
@@ -27,6 +28,7 @@ from . import (
 )
 
 SCENARIOS: dict[str, Callable[[Lab], Iterator[Row]]] = {
+    "drain": drain.drain,
     "latency": shell.latency,
     "rate": shell.rate,
     "quota": shell.quota,
