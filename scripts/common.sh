@@ -97,6 +97,7 @@ need_kafka() {
 need_docker() {
     need_command dockerd docker.io
     need_command docker docker-cli # a package of its own since Debian 13
+    need_command mount mount
     need_command ip iproute2
     need_command iptables iptables
     if grep -qs Y /sys/module/apparmor/parameters/enabled; then
