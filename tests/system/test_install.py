@@ -92,6 +92,11 @@ def test_the_service_has_no_listener_and_is_given_time_to_drain(prefix, toolq):
 
 
 @pytest.mark.plain
+def test_the_service_has_a_folder_for_sockets_that_the_engine_can_see(prefix):
+    assert "\nRuntimeDirectory=toolq\n" in (prefix / "lib/systemd/system/toolq.service").read_text()
+
+
+@pytest.mark.plain
 def test_the_command_page_has_every_command_and_option(prefix, flags):
     parts = re.split(r"^   toolq (\w+)$", man(prefix, "toolq"), flags=re.MULTILINE)
     sections = dict(zip(parts[1::2], parts[2::2], strict=True))
