@@ -73,7 +73,7 @@ static bool read_entry(struct entry *entry, const struct node *node, const struc
         !settings_read(rule_table, object, rule, err))
         return false;
     if (!name)
-        return node_fail(node, err, "needs a `name`: `docker`, `local` or `qworker`");
+        return node_fail(node, err, "needs a `name`: `docker`, `k8s`, `local` or `qworker`");
     rule->spec = spec_read(name, node_member(object, "options"), inherited, err);
     if (!rule->spec)
         return false;
