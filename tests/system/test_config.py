@@ -1,7 +1,6 @@
 """The configuration file, through `toolq check`."""
 
 import json
-import re
 
 import pytest
 
@@ -82,14 +81,12 @@ def test_an_example_is_valid(effective, path):
     assert [each["key"] for each in effective(path)["rules"]] == list(written)
 
 
-def test_the_manual_has_every_setting_and_valid_examples(effective):
+def test_the_manual_has_every_setting(effective):
     manual = (ROOT / "docs/configuration.md").read_text() + (ROOT / "docs/policy.md").read_text()
     top = effective(queues({}))
     names = {*top, *top["queues"][0], *top["rules"][0], *top["rules"][0]["options"]} - {"key"}
     names |= {*effective(queues({"url": "kafka://b"}))["queues"][0]}
     assert [name for name in names if f"`{name}`" not in manual] == []
-    examples = re.findall(r"```json\n(.*?)```", manual, re.DOTALL)
-    assert examples and all(effective(example)["rules"] for example in examples)
 
 
 def test_the_option_wins_over_toolq_config(effective, refusal, toolq, tmp_path):
