@@ -52,7 +52,9 @@ class Echo:
         return json.dumps(self.envelope, ensure_ascii=False).encode()
 
     def check(self, result: Result) -> None:
-        if not result["success"] or any(result["result"][name] != self.members[name] for name in self.members):
+        if not result["success"] or any(
+            result["result"][name] != self.members[name] for name in self.members
+        ):
             raise RuntimeError(f"the payload did not come back: {result['error']}")
 
 

@@ -12,28 +12,40 @@ void base64_encode(struct buf *out, struct slice bytes)
     buf_commit(out, (size_t)EVP_EncodeBlock(room, (const unsigned char *)bytes.data, (int)bytes.size));
 }
 
+static struct slice without_white_space(struct slice text, struct buf *scratch)
+{
+    if (!slice_has(text, '\n') && !slice_has(text, '\r') && !slice_has(text, ' ') && !slice_has(text, '\t'))
+        return text;
+
+    char *room = buf_reserve(scratch, text.size);
+    size_t size = 0;
+
+    for (const char *at = text.data; at < text.data + text.size; at++)
+        if (*at != '\n' && *at != '\r' && *at != ' ' && *at != '\t')
+            room[size++] = *at;
+    return (struct slice){room, size};
+}
+
 bool base64_decode(struct buf *out, struct slice text)
 {
-    /* libcrypto takes '-' for the end of a PEM block, and would drop the rest without a word. */
-    if (text.size == 0 || text.size > INT_MAX || slice_has(text, '-'))
-        return text.size == 0;
+    AUTO_BUF struct buf scratch = {0};
+    size_t padding = 0;
 
-    unsigned char *room = (unsigned char *)buf_reserve(out, text.size / 4 * 3 + 3);
-    EVP_ENCODE_CTX *decoder = EVP_ENCODE_CTX_new();
-    int body = 0;
-    int tail = 0;
+    text = without_white_space(text, &scratch);
+    while (padding < MIN(text.size, 2) && text.data[text.size - 1 - padding] == '=')
+        padding++;
 
-    if (!decoder)
+    /* libcrypto reads '=' as a zero wherever it stands. Its decoder that knows better is far slower. */
+    if (text.size % 4 != 0 || text.size > INT_MAX || slice_has(slice_head(text, text.size - padding), '='))
         return false;
-    EVP_DecodeInit(decoder);
 
-    bool ok = EVP_DecodeUpdate(decoder, room, &body, (const unsigned char *)text.data, (int)text.size) >= 0 &&
-              EVP_DecodeFinal(decoder, room + body, &tail) >= 0;
+    size_t size = text.size / 4 * 3;
+    unsigned char *room = (unsigned char *)buf_reserve(out, size);
 
-    EVP_ENCODE_CTX_free(decoder);
-    if (ok)
-        buf_commit(out, (size_t)body + (size_t)tail);
-    return ok;
+    if (size > 0 && EVP_DecodeBlock(room, (const unsigned char *)text.data, (int)text.size) != (int)size)
+        return false;
+    buf_commit(out, size - padding);
+    return true;
 }
 
 void digest_text(char out[DIGEST_TEXT_SIZE], struct slice bytes)

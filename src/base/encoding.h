@@ -10,7 +10,7 @@ enum {
 
 void base64_encode(struct buf *out, struct slice bytes);
 
-/* Line breaks are allowed. Returns false if `text` is not padded base64. */
+/* White space is ignored. Returns false if `text` is not padded base64. */
 bool base64_decode(struct buf *out, struct slice text);
 
 /* SHA-256, as a C string of hexadecimal digits. */

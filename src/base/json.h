@@ -11,7 +11,8 @@
 #include "base/strlist.h"
 
 enum {
-    JSON_MAX_DEPTH = 256
+    JSON_MAX_DEPTH = 256,
+    JSON_WORST_GROWTH = 6, /* in a string, one byte can become \u00XX */
 };
 
 /* Bits, so that a field can allow several. */
@@ -81,6 +82,9 @@ bool json_string_is(struct slice value, const char *text);
 
 /* Appends the bytes that a string stands for. */
 void json_unquote(struct buf *out, struct slice string);
+
+/* The bytes that a string stands for, in `scratch` only if it has escapes. */
+struct slice json_view(struct slice string, struct buf *scratch);
 
 /* A string as a C string to free(). Returns NULL if it holds NUL, or is not a string. */
 char *json_to_text(struct slice string);

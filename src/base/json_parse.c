@@ -69,27 +69,41 @@ static bool parse_escape(struct parser *parser)
     return true;
 }
 
+/* Marks a byte if the next one needs a closer look. Plain text and the commonest escapes do not. */
+static ALWAYS_INLINE marks mark_before_unusual(const char *at)
+{
+    vector next = vector_at(at + 1);
+    marks escapes = vector_at(at) == '\\';
+    marks is_quote = next == '"';
+    marks is_common = is_quote | (next == 'n') | (next == 't') | (next == 'r');
+
+    return (escapes & ~is_common) | (~escapes & is_quote) | (next < ' ');
+}
+
+/* `at` is a plain byte. Returns a later place, which is not inside an escape. */
+static const char *skip_usual(const char *at, const char *end)
+{
+    at = vector_skip(at, end - 1, mark_before_unusual);
+    if (*at == '\\')
+        return at;
+    do
+        at++;
+    while (at < end && json_is_plain(*at));
+    return at;
+}
+
 /* Starts after the opening quote. */
 static bool parse_string(struct parser *parser)
 {
-    for (;;) {
-        parser->at = json_skip_plain(parser->at, parser->end);
-        if (take(parser, '"'))
-            return true;
-        if (take(parser, '\\')) {
-            if (!parse_escape(parser))
-                return false;
-            continue;
-        }
-        if (parser->at == parser->end || (unsigned char)*parser->at < ' ')
+    while (!take(parser, '"')) {
+        if (parser->at < parser->end && json_is_plain(*parser->at))
+            parser->at = skip_usual(parser->at, parser->end);
+        else if (!take(parser, '\\'))
             return refuse(parser, "a line break or control character in a string must be escaped");
-
-        int length = utf8_measure(remainder_of(parser));
-
-        if (length < 0)
-            return refuse(parser, "the text is not UTF-8");
-        parser->at += length;
+        else if (!parse_escape(parser))
+            return false;
     }
+    return true;
 }
 
 static bool parse_number(struct parser *parser)
@@ -160,8 +174,13 @@ bool json_parse(struct slice text, struct slice *value, struct error *err)
 
     const char *end = text.data + text.size;
     const char *start = json_skip_space(text.data, end);
-    struct parser parser = {.at = start, .end = end};
+    struct parser parser = {.at = text.data + utf8_valid_size(text), .end = end};
 
+    if (parser.at < end) {
+        refuse(&parser, "the text is not UTF-8");
+        return report(&parser, text.data, err);
+    }
+    parser.at = start;
     if (!parse_value(&parser, 0))
         return report(&parser, text.data, err);
     *value = (struct slice){start, (size_t)(parser.at - start)};

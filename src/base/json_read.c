@@ -50,10 +50,16 @@ bool json_expect(struct slice value, unsigned types, struct slice name, struct e
                      json_type_names(&wanted, types), json_type_names(&found, json_type(value)));
 }
 
+/* Marks the place two before a quote, unless a lone backslash escapes that. */
+static ALWAYS_INLINE marks mark_before_closing_quote(const char *at)
+{
+    return (vector_at(at + 2) == '"') & ((vector_at(at + 1) != '\\') | (vector_at(at) == '\\'));
+}
+
 /* `at` is the opening quote. A quote closes the string if an even number of backslashes precede it. */
 static const char *skip_string(const char *at, const char *end)
 {
-    for (;;) {
+    for (;; at = vector_skip(at - 1, end - 2, mark_before_closing_quote) + 1) {
         at = memchr(at + 1, '"', (size_t)(end - at - 1));
 
         const char *run = at;
@@ -120,8 +126,7 @@ bool json_next(struct json_entry *entry)
     return entry->value.size > 0;
 }
 
-/* The bytes that a string stands for, in `scratch` only if it has escapes. */
-static struct slice view_string(struct slice string, struct buf *scratch)
+struct slice json_view(struct slice string, struct buf *scratch)
 {
     if (!slice_has(string, '\\'))
         return inside(string);
@@ -133,8 +138,10 @@ static struct slice view_string(struct slice string, struct buf *scratch)
 bool json_string_is(struct slice value, const char *text)
 {
     AUTO_BUF struct buf scratch = {0};
+    struct slice wanted = slice_of(text);
 
-    return json_type(value) == JSON_STRING && slice_equal(view_string(value, &scratch), slice_of(text));
+    return json_type(value) == JSON_STRING && inside(value).size <= JSON_WORST_GROWTH * wanted.size &&
+           slice_equal(json_view(value, &scratch), wanted);
 }
 
 struct slice json_get(struct slice object, const char *name)
@@ -166,7 +173,7 @@ bool json_pick(struct slice object, const struct json_field *fields, size_t coun
     for (size_t i = 0; i < count; i++)
         *fields[i].value = (struct slice){0};
     for (struct json_entry entry = json_entries(object); entry.has_keys && json_next(&entry);) {
-        struct slice name = view_string(entry.key, &scratch);
+        struct slice name = json_view(entry.key, &scratch);
         size_t i = 0;
 
         while (i < count && !slice_equal(name, slice_of(fields[i].name)))
@@ -216,14 +223,14 @@ static uint32_t code_unit(struct slice escape)
     return unit;
 }
 
-/* Appends what the escape at the start of `text` stands for, and returns its length. */
-static size_t unescape(struct buf *out, struct slice text)
+/* Writes what the escape at the start of `text` stands for, and returns its length. */
+static size_t unescape(char **to, struct slice text)
 {
     static const char meanings[128] = {['b'] = '\b', ['f'] = '\f', ['n'] = '\n', ['r'] = '\r',
                                        ['t'] = '\t', ['"'] = '"',  ['/'] = '/',  ['\\'] = '\\'};
 
     if (text.data[1] != 'u') {
-        buf_append_byte(out, meanings[(unsigned char)text.data[1]]);
+        *(*to)++ = meanings[(unsigned char)text.data[1]];
         return 2;
     }
 
@@ -232,25 +239,27 @@ static size_t unescape(struct buf *out, struct slice text)
     uint32_t low = slice_starts_with(next, SLICE("\\u")) ? code_unit(next) : 0;
 
     if ((high & 0xFC00) == 0xD800 && (low & 0xFC00) == 0xDC00) {
-        utf8_append(out, 0x10000 + ((high & 0x3FF) << 10 | (low & 0x3FF)));
+        *to = utf8_put(*to, 0x10000 + ((high & 0x3FF) << 10 | (low & 0x3FF)));
         return 12;
     }
-    utf8_append(out, high);
+    *to = utf8_put(*to, high);
     return 6;
 }
 
 void json_unquote(struct buf *out, struct slice string)
 {
-    struct slice rest = inside(string);
+    const char *at = string.data + 1;
+    const char *end = string.data + string.size - 1;
+    char *room = buf_reserve(out, string.size); /* no escape is shorter than what it stands for */
+    char *to = room;
 
-    buf_reserve(out, rest.size + 1);
-    for (const char *escape; (escape = memchr(rest.data, '\\', rest.size));) {
-        size_t plain = (size_t)(escape - rest.data);
-
-        buf_append(out, slice_head(rest, plain));
-        rest = slice_after(rest, plain + unescape(out, (struct slice){escape, rest.size - plain}));
+    while (at < end) {
+        if (*at == '\\')
+            at += unescape(&to, (struct slice){at, (size_t)(end - at)});
+        else
+            at = json_copy_plain(&to, at, end);
     }
-    buf_append(out, rest);
+    buf_commit(out, (size_t)(to - room));
 }
 
 char *json_to_text(struct slice string)

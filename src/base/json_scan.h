@@ -1,33 +1,36 @@
-/* The inner loop that validating and quoting JSON strings share. */
+/* The inner loops that validating, reading and writing JSON share. */
 #pragma once
 
-#include <stdint.h>
-#include <string.h>
+#include "base/vector.h"
 
-/* Returns the first byte that is a quote, a backslash, a control character or not ASCII; else `end`. */
-static inline const char *json_skip_plain(const char *at, const char *end)
+#include <stdbool.h>
+
+/* Whether a byte stands for itself in a string. */
+static inline bool json_is_plain(char byte)
 {
-    typedef signed char block __attribute__((vector_size(16)));
+    return (unsigned char)byte >= ' ' && byte != '"' && byte != '\\';
+}
 
-    for (; end - at >= (long)sizeof(block); at += sizeof(block)) {
-        block bytes;
-        uint64_t halves[2];
+static ALWAYS_INLINE marks json_mark_special(const char *at)
+{
+    vector bytes = vector_at(at);
 
-        memcpy(&bytes, at, sizeof(bytes));
-        bytes = (bytes < ' ') | (bytes == '"') | (bytes == '\\');
-        memcpy(halves, &bytes, sizeof(halves));
-#if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
-        if (halves[0])
-            return at + __builtin_ctzll(halves[0]) / 8;
-        if (halves[1])
-            return at + 8 + __builtin_ctzll(halves[1]) / 8;
-#else
-        if (halves[0] | halves[1])
-            break;
-#endif
-    }
-    while (at < end && (signed char)*at >= ' ' && *at != '"' && *at != '\\')
+    return (bytes < ' ') | (bytes == '"') | (bytes == '\\');
+}
+
+/* Copies up to the first byte that is not plain, and returns its place, or `end`. `*to` needs room for
+ * all the bytes up to `end`, since copying too many is quicker than copying just enough. */
+static ALWAYS_INLINE const char *json_copy_plain(char **to, const char *from, const char *end)
+{
+    const char *at = vector_skip(from, end, json_mark_special);
+
+    while (at < end && json_is_plain(*at))
         at++;
+    if (at - from <= VECTOR_STRIDE && end - from >= VECTOR_STRIDE)
+        memcpy(*to, from, VECTOR_STRIDE);
+    else
+        memcpy(*to, from, (size_t)(at - from));
+    *to += at - from;
     return at;
 }
 

@@ -3,44 +3,49 @@
 #include "base/json_scan.h"
 #include "base/utf8.h"
 
-static void escape(struct buf *out, unsigned char byte)
+enum {
+    PIECE_BYTES = 2048
+};
+
+static char *escape(char *to, unsigned char byte)
 {
     static const char letters[128] = {
         ['\b'] = 'b', ['\f'] = 'f', ['\n'] = 'n', ['\r'] = 'r', ['\t'] = 't', ['"'] = '"', ['\\'] = '\\'};
     static const char hex[] = "0123456789abcdef";
 
     if (letters[byte])
-        buf_append(out, (struct slice){(char[]){'\\', letters[byte]}, 2});
-    else
-        buf_append(out, (struct slice){(char[]){'\\', 'u', '0', '0', hex[byte >> 4], hex[byte & 0xF]}, 6});
+        return mempcpy(to, (char[]){'\\', letters[byte]}, 2);
+    return mempcpy(to, (char[]){'\\', 'u', '0', '0', hex[byte >> 4], hex[byte & 0xF]}, 6);
+}
+
+/* Goes by pieces, so that room for the worst case is never much. */
+static void append_escaped(struct buf *out, struct slice text)
+{
+    while (text.size > 0) {
+        struct slice piece = slice_take(&text, PIECE_BYTES);
+        const char *end = piece.data + piece.size;
+        char *room = buf_reserve(out, JSON_WORST_GROWTH * piece.size);
+        char *to = room;
+
+        for (const char *at = piece.data; (at = json_copy_plain(&to, at, end)) < end; at++)
+            to = escape(to, (unsigned char)*at);
+        buf_commit(out, (size_t)(to - room));
+    }
 }
 
 bool json_quote(struct buf *out, struct slice text)
 {
-    const char *copied = text.size > 0 ? text.data : "";
-    const char *end = copied + text.size;
     bool exact = true;
 
-    buf_reserve(out, text.size + 2);
+    buf_reserve(out, text.size + text.size / 8); /* enough for the escapes of most text */
     buf_append_byte(out, '"');
-    for (const char *at = copied; (at = json_skip_plain(at, end)) < end;) {
-        int length = utf8_measure((struct slice){at, (size_t)(end - at)});
-
-        if (length > 1) {
-            at += length;
-            continue;
-        }
-        buf_append(out, (struct slice){copied, (size_t)(at - copied)});
-        if (length == 1) {
-            escape(out, (unsigned char)*at);
-        } else {
-            buf_append(out, SLICE(UTF8_REPLACEMENT));
-            exact = false;
-        }
-        at += abs(length);
-        copied = at;
+    for (;; exact = false) {
+        append_escaped(out, slice_take(&text, utf8_valid_size(text)));
+        if (text.size == 0)
+            break;
+        buf_append(out, SLICE(UTF8_REPLACEMENT));
+        text = slice_after(text, (size_t)-utf8_measure(text));
     }
-    buf_append(out, (struct slice){copied, (size_t)(end - copied)});
     buf_append_byte(out, '"');
     return exact;
 }

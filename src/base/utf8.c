@@ -1,5 +1,11 @@
 #include "base/utf8.h"
 
+#include "base/vector.h"
+
+enum {
+    MOST_TRAILING_BYTES = 3
+};
+
 int utf8_measure(struct slice text)
 {
     const unsigned char *bytes = (const unsigned char *)text.data;
@@ -21,16 +27,56 @@ int utf8_measure(struct slice text)
     return length;
 }
 
-bool utf8_is_valid(struct slice text)
+static ALWAYS_INLINE marks mark_not_ascii(const char *at)
 {
-    for (size_t at = 0; at < text.size;) {
+    return (marks)vector_at(at) < 0;
+}
+
+/* Marks the bytes that utf8_measure() would not accept after the three before them. */
+static ALWAYS_INLINE marks mark_flaws(const char *at)
+{
+    vector bytes = vector_at(at), before = vector_at(at - 1);
+    marks must_continue = (before >= 0xC0) | (vector_at(at - 2) >= 0xE0) | (vector_at(at - 3) >= 0xF0);
+    marks under_90 = (marks)bytes < (signed char)0x90, under_a0 = (marks)bytes < (signed char)0xA0;
+    marks continues = (marks)bytes < (signed char)0xC0;
+
+    return (must_continue ^ continues) | ((bytes & 0xFE) == 0xC0) | (bytes >= 0xF5) |
+           ((before == 0xE0) & under_a0) | ((before == 0xED) & ~under_a0) | ((before == 0xF0) & under_90) |
+           ((before == 0xF4) & ~under_90);
+}
+
+/* Goes a character at a time from `at`, until one is malformed or `until` is passed. */
+static size_t pass_characters(struct slice text, size_t at, size_t until)
+{
+    while (at < MIN(until, text.size)) {
         int length = (unsigned char)text.data[at] < 0x80 ? 1 : utf8_measure(slice_after(text, at));
 
         if (length < 0)
-            return false;
+            break;
         at += (size_t)length;
     }
-    return true;
+    return at;
+}
+
+size_t utf8_valid_size(struct slice text)
+{
+    if (text.size == 0)
+        return 0;
+
+    const char *end = text.data + text.size;
+    size_t at = (size_t)(vector_skip(text.data, end, mark_not_ascii) - text.data);
+
+    at = pass_characters(text, at, MOST_TRAILING_BYTES);
+    if (at >= MOST_TRAILING_BYTES) {
+        at = (size_t)(vector_skip(text.data + at, end, mark_flaws) - text.data);
+        at = utf8_without_stub(slice_head(text, at)).size;
+    }
+    return pass_characters(text, at, text.size);
+}
+
+bool utf8_is_valid(struct slice text)
+{
+    return utf8_valid_size(text) == text.size;
 }
 
 static bool continues_character(char byte)
@@ -40,7 +86,7 @@ static bool continues_character(char byte)
 
 struct slice utf8_without_stub(struct slice text)
 {
-    for (size_t back = 1; back <= MIN(text.size, 3); back++) {
+    for (size_t back = 1; back <= MIN(text.size, MOST_TRAILING_BYTES); back++) {
         struct slice last = slice_after(text, text.size - back);
 
         if (!continues_character(last.data[0]))
@@ -51,19 +97,20 @@ struct slice utf8_without_stub(struct slice text)
 
 struct slice utf8_without_remnant(struct slice text)
 {
-    for (int i = 0; i < 3 && text.size > 0 && continues_character(text.data[0]); i++)
+    for (int i = 0; i < MOST_TRAILING_BYTES && text.size > 0 && continues_character(text.data[0]); i++)
         text = slice_after(text, 1);
     return text;
 }
 
-void utf8_append(struct buf *out, uint32_t code_point)
+char *utf8_put(char *to, uint32_t code_point)
 {
     static const unsigned char lead_bits[] = {0x00, 0xC0, 0xE0, 0xF0};
     int trailing = (code_point >= 0x80) + (code_point >= 0x800) + (code_point >= 0x10000);
 
-    buf_append_byte(out, (char)(lead_bits[trailing] | code_point >> (6 * trailing)));
+    *to++ = (char)(lead_bits[trailing] | code_point >> (6 * trailing));
     while (trailing-- > 0)
-        buf_append_byte(out, (char)(0x80 | (code_point >> (6 * trailing) & 0x3F)));
+        *to++ = (char)(0x80 | (code_point >> (6 * trailing) & 0x3F));
+    return to;
 }
 
 /* The marks, embeddings, overrides and isolates that reorder text, and the separators that break a line. */

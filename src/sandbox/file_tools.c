@@ -9,7 +9,6 @@
 enum {
     DEFAULT_MATCHES = 1000,
     MAX_PATTERN_BYTES = 32 * 1024,
-    WORST_JSON_GROWTH = 6, /* a control character becomes \u00XX */
 };
 
 #define MAX_NUMBER 0x1p53
@@ -70,7 +69,7 @@ static bool request_order(struct call *call, const struct draft *draft, const st
     for (size_t i = 0; i < FILE_TEXTS; i++)
         order.texts[i] = buf_slice(&draft->texts[i]);
     order.texts[FILE_WORKDIR] = slice_of(spec->workdir);
-    order.options.max_bytes = MAX(MIN(call->run.max_output_bytes, room / WORST_JSON_GROWTH), 1);
+    order.options.max_bytes = MAX(MIN(call->run.max_output_bytes, room / JSON_WORST_GROWTH), 1);
     file_order_encode(&encoded, &order);
     frame_put(&call->request, FRAME_STDIN, 0, buf_slice(&encoded));
     call->run.flags |= RUN_FILE_TOOL;

@@ -62,7 +62,7 @@ static bool read_mode(uint32_t *mode, struct slice string, struct error *err)
 
 bool files_read_content(struct buf *content, uint32_t *mode, struct slice value, struct error *err)
 {
-    AUTO_BUF struct buf encoded = {0};
+    AUTO_BUF struct buf scratch = {0};
     struct slice base64;
     struct slice mode_string;
     const struct json_field fields[] = {{"base64", JSON_STRING, &base64},
@@ -79,8 +79,7 @@ bool files_read_content(struct buf *content, uint32_t *mode, struct slice value,
     if (!json_pick(value, fields, ARRAY_SIZE(fields), JSON_REFUSE_OTHERS, err) ||
         !json_expect(base64, JSON_STRING, SLICE("base64"), err))
         return false;
-    json_unquote(&encoded, base64);
-    if (!base64_decode(content, buf_slice(&encoded)))
+    if (!base64_decode(content, json_view(base64, &scratch)))
         return error_set(err, ERROR_INVALID, "`base64` must be in the standard alphabet, with padding");
     *mode = PLAIN_MODE;
     return mode_string.size == 0 || read_mode(mode, mode_string, err);

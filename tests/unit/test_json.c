@@ -1,4 +1,6 @@
+#include "base/encoding.h"
 #include "base/json.h"
+#include "base/utf8.h"
 #include "tests/unit/unit.h"
 
 static struct slice parsed(const char *text)
@@ -101,4 +103,97 @@ TEST(quoting_replaces_what_is_not_utf8)
     buf_clear(&out);
     ck_assert(!json_quote(&out, SLICE("a\xE2\x82z\xFF")));
     assert_slice(buf_slice(&out), "\"a\xEF\xBF\xBDz\xEF\xBF\xBD\"");
+}
+
+/* Long enough for every width of search, and for what is left over after each. */
+enum {
+    FILLER_BYTES = 150
+};
+
+static struct slice placed(struct buf *out, size_t place, const char *text)
+{
+    for (size_t i = 0; i <= FILLER_BYTES; i++)
+        buf_append_text(out, i == place ? text : "a");
+    return buf_slice(out);
+}
+
+static char *placed_in_string(struct buf *out, size_t place, const char *text)
+{
+    buf_append_byte(out, '"');
+    placed(out, place, text);
+    buf_append_byte(out, '"');
+    return buf_text(out);
+}
+
+static void assert_round_trip(size_t place, const char *bytes, const char *spelling)
+{
+    AUTO_BUF struct buf raw = {0};
+    AUTO_BUF struct buf string = {0};
+    AUTO_BUF struct buf quoted = {0};
+    AUTO_BUF struct buf back = {0};
+    AUTO_FREE char *object =
+        mem_format("{\"a\":%s,\"b\":\"%80s\"}", placed_in_string(&string, place, spelling), "");
+
+    ck_assert(json_quote(&quoted, placed(&raw, place, bytes)));
+    ck_assert_str_eq(buf_text(&quoted), buf_text(&string));
+    json_unquote(&back, json_get(parsed(object), "a"));
+    ck_assert_str_eq(buf_text(&back), buf_text(&raw));
+}
+
+TEST(escapes_mean_the_same_wherever_they_stand)
+{
+    for (size_t place = 0; place <= FILLER_BYTES; place++) {
+        assert_round_trip(place, "\"", "\\\"");
+        assert_round_trip(place, "\n\\", "\\n\\\\");
+        assert_round_trip(place, "\"\\\"\\\\n\"\"", "\\\"\\\\\\\"\\\\\\\\n\\\"\\\"");
+        assert_round_trip(place, "\x1F\xF0\x9F\x98\x80\t", "\\u001f\xF0\x9F\x98\x80\\t");
+    }
+}
+
+TEST(faults_in_a_string_are_found_wherever_they_stand)
+{
+    static const char *const faults[][2] = {
+        {"\\x", "unknown escape"}, {"\\\\\\x", "unknown escape"},  {"\\\n", "unknown escape"},
+        {"\\u1x", "hexadecimal"},  {"\\n\x1F", "must be escaped"}, {"\\\\\"", "more text"},
+    };
+
+    for (size_t place = 0; place <= FILLER_BYTES; place++) {
+        for (size_t i = 0; i < ARRAY_SIZE(faults); i++) {
+            AUTO_BUF struct buf text = {0};
+
+            assert_refused(placed_in_string(&text, place, faults[i][0]), faults[i][1]);
+        }
+    }
+}
+
+TEST(long_text_is_judged_as_single_characters_are)
+{
+    static const char endings[][2] = {"aa", {'\x80', 'a'}, {'\xBF', '\x80'}};
+    size_t disagreements = 0;
+
+    for (unsigned pair = 0x8000; pair <= 0xFFFF; pair++) {
+        for (size_t i = 0; i < ARRAY_SIZE(endings); i++) {
+            char bytes[FILLER_BYTES] = "\xC3\xA9";
+            struct slice text = {bytes, sizeof(bytes)};
+            size_t valid = 2 + pair % (sizeof(bytes) - 5);
+
+            memcpy(bytes + valid, (char[]){(char)(pair >> 8), (char)pair, endings[i][0], endings[i][1]}, 4);
+            while (valid < text.size && utf8_measure(slice_after(text, valid)) > 0)
+                valid += (size_t)utf8_measure(slice_after(text, valid));
+            disagreements += utf8_valid_size(text) != valid;
+        }
+    }
+    ck_assert_uint_eq(disagreements, 0);
+}
+
+TEST(base64_may_have_white_space_but_must_be_whole)
+{
+    static const char *const broken[] = {"YQ", "YQ=", "Y===", "====", "YQ==YQ==", "Y=Jj", "YWJj----", "YW_j"};
+    AUTO_BUF struct buf bytes = {0};
+
+    ck_assert(base64_decode(&bytes, SLICE("")) && base64_decode(&bytes, SLICE("YWJj")));
+    ck_assert(base64_decode(&bytes, SLICE("ZGU=")) && base64_decode(&bytes, SLICE(" Z\tg=\r\n=\n")));
+    for (size_t i = 0; i < ARRAY_SIZE(broken); i++)
+        ck_assert_msg(!base64_decode(&bytes, slice_of(broken[i])), "accepted %s", broken[i]);
+    assert_slice(buf_slice(&bytes), "abcdef");
 }
