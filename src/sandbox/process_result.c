@@ -70,9 +70,8 @@ static bool put_stream(struct buf *out, enum output_stream stream, const struct 
     return truncated;
 }
 
-static void describe(struct buf *out, const struct outcome *outcome, struct slice files)
+static void put_run(struct buf *out, const struct outcome *outcome)
 {
-    buf_append_byte(out, '{');
     if (outcome->exit.flags & EXIT_UNKNOWN)
         json_put_number(out, "exit_code", 128 + SIGKILL);
     else
@@ -82,31 +81,41 @@ static void describe(struct buf *out, const struct outcome *outcome, struct slic
 
     if (put_stream(out, OUTPUT_STDERR, &outcome->stderr_stream) || truncated)
         json_put_raw(out, "truncated", SLICE("true"));
-    if (files.size > 0)
-        json_put_raw(out, "files", files);
-    buf_append_byte(out, '}');
+}
+
+static void put_files(struct answer *answer, const struct output_file *files, size_t max_bytes)
+{
+    struct buf *out = &answer->payload;
+    size_t without_files = out->size;
+
+    json_key(out, "files");
+
+    size_t start = out->size;
+
+    files_describe(out, files);
+    if (out->size - start <= max_bytes)
+        return;
+    if (!answer->failure.kind)
+        error_set(
+            &answer->failure, ERROR_TOO_LARGE,
+            "the files in `outputs` come to %zu bytes, and a result has room for %zu: ask for fewer, or "
+            "raise `max_result_bytes`",
+            out->size - start, max_bytes);
+    buf_truncate(out, without_files);
 }
 
 void process_describe(const struct call *call, size_t max_bytes, struct answer *answer)
 {
     const struct outcome *outcome = &call->outcome;
-    AUTO_BUF struct buf files = {0};
 
     if (outcome->exit.flags & EXIT_NOT_STARTED)
         return;
-    if ((outcome->files || call->wants_files) && !outcome->fault)
-        files_describe(&files, outcome->files);
-    if (files.size > max_bytes) {
-        if (!answer->failure.kind)
-            error_set(
-                &answer->failure, ERROR_TOO_LARGE,
-                "the files in `outputs` come to %zu bytes, and a result has room for %zu: ask for fewer, or "
-                "raise `max_result_bytes`",
-                files.size, max_bytes);
-        buf_free(&files);
-    }
     answer->is_output = true;
-    describe(&answer->payload, outcome, buf_slice(&files));
+    buf_append_byte(&answer->payload, '{');
+    put_run(&answer->payload, outcome);
+    if ((outcome->files || call->wants_files) && !outcome->fault)
+        put_files(answer, outcome->files, max_bytes);
+    buf_append_byte(&answer->payload, '}');
     if (answer->payload.size <= max_bytes)
         return;
 

@@ -38,6 +38,7 @@ bool frame_take_prefix(struct frame *frame, void *prefix, size_t size)
 
 void frame_put(struct buf *out, enum frame_type type, uint32_t call, struct slice value)
 {
+    buf_reserve(out, value.size + (value.size / FRAME_MAX_PAYLOAD + 1) * sizeof(struct frame_header));
     do {
         struct slice piece = slice_head(value, FRAME_MAX_PAYLOAD);
         struct frame_header header = {(uint8_t)type, piece.size < value.size ? FRAME_MORE : 0,
