@@ -1,6 +1,14 @@
 #include "cli/app.h"
 
+#include <malloc.h>
 #include <sys/resource.h>
+
+enum {
+    LARGEST_REUSED_BYTES = 32 << 20, /* of one block; glibc allows no more */
+    MOST_UNUSED_BYTES = 256 << 20,
+    SPARE_BYTES = 1 << 20,
+    TRIM_INTERVAL_MS = 5000,
+};
 
 static void on_signal(uv_signal_t *handler, int number)
 {
@@ -21,6 +29,21 @@ static void raise_descriptor_limit(void)
     setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+static void trim_heap(UNUSED void *context)
+{
+    malloc_trim(SPARE_BYTES);
+}
+
+/* Fresh pages cost several times as much as copying a payload into them. So what one large call frees is kept
+ * for the next, and goes back to the system by the clock. */
+static void reuse_freed_memory(struct app *app)
+{
+    mallopt(M_MMAP_THRESHOLD, LARGEST_REUSED_BYTES);
+    mallopt(M_TRIM_THRESHOLD, MOST_UNUSED_BYTES);
+    app->trim = timer_new(app->loop, trim_heap, NULL);
+    timer_repeat(app->trim, TRIM_INTERVAL_MS);
+}
+
 bool app_open(struct app *app, loop_callback *interrupted, void *context, struct error *err)
 {
     static const int numbers[ARRAY_SIZE(app->handlers)] = {SIGTERM, SIGINT, SIGHUP};
@@ -39,6 +62,7 @@ bool app_open(struct app *app, loop_callback *interrupted, void *context, struct
         app->handlers[i].data = app;
         uv_signal_start(&app->handlers[i], on_signal, numbers[i]);
     }
+    reuse_freed_memory(app);
     return true;
 }
 
@@ -46,6 +70,7 @@ void app_close(struct app *app)
 {
     for (size_t i = 0; i < ARRAY_SIZE(app->handlers); i++)
         uv_close((uv_handle_t *)&app->handlers[i], NULL);
+    timer_free(app->trim);
     net_free(app->net);
     loop_free(app->loop);
 }

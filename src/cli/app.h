@@ -10,6 +10,7 @@ struct app {
 
     loop_callback *interrupted;
     void *context;
+    struct timer *trim;
     uv_signal_t handlers[3];
 };
 
