@@ -92,6 +92,9 @@ char *json_to_text(struct slice string);
 /* Appends `text` as a JSON string. Returns false if it had to put U+FFFD for bytes that are not UTF-8. */
 bool json_quote(struct buf *out, struct slice text);
 
+/* Appends JSON text with a space for each line break, which can only stand where a space will do. */
+void json_append_on_one_line(struct buf *out, struct slice text);
+
 /* Appends `"name":` to an object being written, after a comma if one is due. `name` needs no escapes. */
 void json_key(struct buf *out, const char *name);
 

@@ -50,6 +50,21 @@ bool json_quote(struct buf *out, struct slice text)
     return exact;
 }
 
+static void blank_out(char *at, const char *end, char byte)
+{
+    while ((at = memchr(at, byte, (size_t)(end - at))))
+        *at++ = ' ';
+}
+
+void json_append_on_one_line(struct buf *out, struct slice text)
+{
+    char *start = buf_reserve(out, text.size);
+
+    buf_append(out, text);
+    blank_out(start, start + text.size, '\n');
+    blank_out(start, start + text.size, '\r');
+}
+
 void json_comma(struct buf *out)
 {
     if (out->size > 0 && out->data[out->size - 1] != '{' && out->data[out->size - 1] != '[')

@@ -1,15 +1,11 @@
 #include "net/sse.h"
 
+#include "base/json.h"
+
 void sse_put(struct buf *out, const char *name, struct slice json)
 {
     buf_printf(out, "event: %s\ndata: ", name);
-
-    /* In JSON, a line can end only where a space will do as well. */
-    char *line = buf_reserve(out, json.size);
-
-    for (size_t i = 0; i < json.size; i++)
-        line[i] = (char)(json.data[i] == '\n' || json.data[i] == '\r' ? ' ' : json.data[i]);
-    buf_commit(out, json.size);
+    json_append_on_one_line(out, json);
     buf_append(out, SLICE("\n\n"));
 }
 

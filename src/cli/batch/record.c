@@ -59,20 +59,13 @@ bool record_may_begin(struct slice text)
 
 static void append_range(struct buf *out, const char *from, const char *to)
 {
-    buf_append(out, (struct slice){from, (size_t)(to - from)});
-}
-
-static void blank_out(char *at, const char *end, char byte)
-{
-    while ((at = memchr(at, byte, (size_t)(end - at))))
-        *at++ = ' ';
+    json_append_on_one_line(out, (struct slice){from, (size_t)(to - from)});
 }
 
 void record_write(struct buf *out, const struct record *result, struct origin origin, const char *job_id)
 {
     const char *copied = result->json.data;
     const char *closing_brace = result->metadata.data + result->metadata.size - 1;
-    size_t start = out->size;
 
     if (job_id) {
         append_range(out, copied, result->job_id.data);
@@ -83,8 +76,4 @@ void record_write(struct buf *out, const struct record *result, struct origin or
     json_put_number(out, "input_line", (int64_t)origin.line);
     json_put_number(out, "input_hash", origin.hash);
     append_range(out, closing_brace, result->json.data + result->json.size);
-
-    /* In valid JSON these can only be white space between tokens. */
-    blank_out(out->data + start, out->data + out->size, '\n');
-    blank_out(out->data + start, out->data + out->size, '\r');
 }
