@@ -7,9 +7,9 @@ import random
 import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from harness import Result, shell, wait_for
 
@@ -21,6 +21,7 @@ MB = 1_000_000
 SIZES = [100, 1000, 10_000, 100_000, MB, 10 * MB]
 FILE_COUNTS = [1, 10, 100, 1000]
 OPTIONS = {"nano_cpus": NO_QUOTA, "max_output_bytes": 16 * MB, "spares": 0}
+SUCCESS = b'{"success":true'
 WORDS = (
     "the of and request worker returned value error count buffer index timeout 404 2.718 user_id=17 "
     "result, done. (see below) /var/log/app.log café größer 東京"
@@ -127,7 +128,7 @@ class Caller:
 
     def read(self, stream: bytes) -> bytes:
         ((_, ((_, (*_, value)),)),) = self.command(b"XREAD", b"BLOCK", b"60000", b"STREAMS", stream, b"0")
-        return bytes(value)
+        return cast(bytes, value)
 
     def through_worker(self, request: bytes) -> bytes:
         self.add(b"toolq:requests", request, b"envelope")
@@ -146,7 +147,7 @@ class Caller:
             start = time.perf_counter()
             reply = trip()
             seconds.append(time.perf_counter() - start)
-            if not reply.startswith(b'{"success":true'):
+            if not reply.startswith(SUCCESS):
                 raise RuntimeError(f"a call failed: {reply[:300]!r}")
         self.command(b"DEL", b"toolq:replies")
         return Timing.of_calls(sum(seconds), seconds)
@@ -186,14 +187,28 @@ def steepest_step(work: str, unit: str, amounts: Sequence[int], times: Sequence[
     return Row(f"{work}, {more:,} {unit}", "ms", after, f"{less:,}", before, ratio_at_most=12)
 
 
+def payload_sizes(lab: Lab) -> list[int]:
+    return SIZES[:-2] if lab.quick else SIZES
+
+
 def growth(lab: Lab, url: str) -> Iterator[Row]:
-    payloads = SIZES[:-2] if lab.quick else SIZES
+    payloads = payload_sizes(lab)
     series = [(name, [], make, payloads, "bytes") for name, make in ECHOES.items()]
     series.append(("`cat` over HTTP", ["--url", url], cat, payloads, "bytes"))
     series.append(("In and out", [], many_files, FILE_COUNTS, "files"))
     for work, target, make, amounts, unit in series:
         times = [milliseconds(lab, target, make(amount, lab.seed)) for amount in amounts]
         yield steepest_step(work, unit, amounts, times)
+
+
+def growth_of_redis(lab: Lab) -> Row:
+    payloads = payload_sizes(lab)
+    with socket.create_connection(lab.redis.address) as connection:
+        caller = Caller(connection)
+        requests = (cat(size, lab.seed).request for size in payloads)
+        trips = (partial(caller.with_no_worker, request, SUCCESS + request) for request in requests)
+        times = [caller.time(trip, lab.count(3 * lab.rounds)).p50 for trip in trips]
+    return replace(steepest_step("Redis alone", "bytes", payloads, times), ratio_at_most=None)
 
 
 def peak_megabytes(lab: Lab, jobs: int) -> float:
@@ -211,6 +226,7 @@ def sizes(lab: Lab) -> Iterator[Row]:
     """What ten times the payload or the files costs in time, and ten times the backlog in memory"""
     with lab.worker({"http": {"listen": "127.0.0.1:0"}}, **OPTIONS) as worker:
         yield from growth(lab, worker.url)
+    yield growth_of_redis(lab)
     jobs = lab.count(100)
     few, many = (peak_megabytes(lab, count) for count in (jobs, 10 * jobs))
     yield Row(f"Worker memory, {10 * jobs:,} MB queued", "MB", many, f"{jobs} MB", few)
