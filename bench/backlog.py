@@ -15,7 +15,9 @@ POLL_SECONDS = 0.005
 QUEUE_PINGS = """
 local run = redis.call('INCR', 'runs')
 for n = 0, ARGV[1] - 1 do
-    local envelope = '{"tool":"ping","arguments":{"n":' .. n .. '}}'
+    local tenant = math.floor(n / ARGV[3]) % ARGV[2]
+    local context = ARGV[2] == '0' and '' or ',"permission_context":{"session":{"tenant_id":"t' .. tenant .. '"}}'
+    local envelope = '{"tool":"ping","arguments":{"n":' .. n .. '}' .. context .. '}'
     redis.call('XADD', 'toolq:requests', '*', 'job_id', run .. '-' .. n, 'envelope', envelope)
 end
 """
@@ -67,10 +69,14 @@ class Backlog(ABC):
 
 
 class Pings(Backlog):
-    """toolq's."""
+    """toolq's. With `tenants`, they take turns to send, each `in_a_row` jobs."""
+
+    def __init__(self, worker: Process, url: str, tenants: int = 0, in_a_row: int = 1) -> None:
+        super().__init__([worker], url)
+        self.senders = [tenants, in_a_row]
 
     def fill(self, jobs: int) -> None:
-        self.db.eval(QUEUE_PINGS, 0, jobs)
+        self.db.eval(QUEUE_PINGS, 0, jobs, *self.senders)
 
     def count_results(self) -> int:
         return int(self.db.xlen("toolq:replies"))

@@ -17,6 +17,7 @@ from .timing import Timing
 CORES = len(os.sched_getaffinity(0))
 COMMAND = "echo hi"
 OUTPUT = "hi\n"
+PING = ["--envelope", '{"tool": "ping"}']  # for `toolq bench`
 PAUSE_MS = 5  # between calls that come one at a time
 
 # Values of nano_cpus. A bare spawn has no quota, so a container that is compared with one has none either.

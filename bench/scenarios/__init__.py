@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from ..lab import Lab
 from ..report import Row
 from . import (
+    bounds,
     client,
     drain,
     ephemeral,
@@ -17,6 +18,7 @@ from . import (
     parrot,
     payloads,
     python,
+    scale,
     sessions,
     shell,
     sleepers,
@@ -38,6 +40,9 @@ SCENARIOS: dict[str, Callable[[Lab], Iterator[Row]]] = {
     "ephemeral": ephemeral.sustained,
     "sessions": sessions.calls,
     "memory": memory.backlog,
+    "scale": scale.scale,
+    "tenants": scale.tenants,
+    "bounds": bounds.bounds,
     "soak": soak.soak,
     "sleepers": sleepers.sleepers,
     "python": python.start,

@@ -19,8 +19,8 @@ def drain(lab: Lab) -> Iterator[Row]:
         celery(lab, url(3), url(4)) as tasks,
     ):
         sides = {
-            "default settings": partial(Pings([default], url(0)).rate, lab.count(25_000)),
-            "no CPU quota": partial(Pings([free], url(1)).rate, lab.count(25_000)),
+            "default settings": partial(Pings(default, url(0)).rate, lab.count(25_000)),
+            "no CPU quota": partial(Pings(free, url(1)).rate, lab.count(25_000)),
             "BullMQ": partial(bull.rate, lab.count(25_000)),
             "Celery": partial(tasks.rate, lab.count(1000)),
         }
