@@ -223,9 +223,17 @@ static bool read_policy(struct policy *policy, const struct node *node, int64_t 
            read_aliases(policy, node_member(node, "aliases"), err);
 }
 
+static struct policy *new_policy(void)
+{
+    struct policy *policy = mem_alloc(sizeof(*policy));
+
+    policy->verdicts = mem_alloc(sizeof(*policy->verdicts));
+    return policy_ref(policy);
+}
+
 struct policy *policy_read(const struct node *node, int64_t max_containers, struct error *err)
 {
-    struct policy *policy = policy_ref(mem_alloc(sizeof(*policy)));
+    struct policy *policy = new_policy();
 
     if (!read_policy(policy, node, max_containers, err)) {
         policy_unref(policy);
@@ -237,7 +245,7 @@ struct policy *policy_read(const struct node *node, int64_t max_containers, stru
 
 struct policy *policy_of_spec(struct spec *spec)
 {
-    struct policy *policy = policy_ref(mem_alloc(sizeof(*policy)));
+    struct policy *policy = new_policy();
 
     policy->entries = policy->catch_all = mem_alloc(sizeof(*policy->entries));
     policy->entry_count = 1;
@@ -313,6 +321,8 @@ void policy_unref(struct policy *policy)
         free(rule->key);
     }
     free_aliases(policy->aliases);
+    verdicts_clear(policy->verdicts);
+    free(policy->verdicts);
     free(policy->entries);
     free(policy);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "config/policy.h"
+#include "config/verdicts.h"
 
 #include <uthash.h>
 
@@ -39,6 +40,7 @@ struct policy {
 
     struct alias *aliases;
     const char *unaliased_key;
+    struct verdicts *verdicts; /* a cache, which routing fills */
 };
 
 static inline struct entry *entry_find(struct entry *table, const char *key)

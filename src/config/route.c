@@ -142,11 +142,36 @@ void policy_visit_matches(const struct policy *policy, const struct envelope *en
 
 static bool take_first(void *context, const struct rule *rule, enum tier tier, UNUSED const char *subject)
 {
-    struct route *route = context;
+    struct verdict *verdict = context;
 
-    route->rule = rule;
-    route->tier = tier;
+    verdict->rule = rule;
+    verdict->tier = tier;
     return false;
+}
+
+/* The rest of an identity follows from these three. */
+static void write_key(struct buf *key, const struct identity *call)
+{
+    buf_append_byte(key,
+                    (char)((call->name ? 1 : 0) | (call->import_path ? 2 : 0) | (call->is_toolkit ? 4 : 0)));
+    buf_append_text(key, call->name);
+    buf_append_byte(key, '\0');
+    buf_append_text(key, call->import_path);
+}
+
+static const struct verdict *judge(const struct policy *policy, const struct identity *call)
+{
+    AUTO_BUF struct buf key = {0};
+
+    write_key(&key, call);
+
+    struct verdict *verdict = verdicts_find(policy->verdicts, buf_slice(&key));
+
+    if (!verdict) {
+        verdict = verdicts_add(policy->verdicts, buf_slice(&key));
+        search_tiers(&(struct search){policy, call, take_first, verdict});
+    }
+    return verdict;
 }
 
 static bool refuse_unmatched(const struct policy *policy, const struct identity *call, struct error *err)
@@ -218,10 +243,12 @@ bool policy_route(const struct policy *policy, const struct envelope *envelope, 
                   struct error *err)
 {
     struct identity call = identify(policy, envelope);
+    const struct verdict *verdict = judge(policy, &call);
 
-    *route =
-        (struct route){.tool = call.name ? call.name : mem_strdup(call.import_path), .builtin = call.builtin};
-    search_tiers(&(struct search){policy, &call, take_first, route});
+    *route = (struct route){.tool = call.name ? call.name : mem_strdup(call.import_path),
+                            .builtin = call.builtin,
+                            .rule = verdict->rule,
+                            .tier = verdict->tier};
     if (!route->rule)
         return refuse_unmatched(policy, &call, err);
     route->target = route->rule;

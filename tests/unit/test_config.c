@@ -134,6 +134,37 @@ TEST(a_policy_outlives_its_config_and_numbers_rules_before_executors)
     policy_unref(policy);
 }
 
+static void assert_rule(const struct policy *policy, struct envelope envelope, const char *expected)
+{
+    struct route route;
+    struct error err;
+
+    ck_assert(policy_route(policy, &envelope, &route, &err) == (expected != NULL));
+    ck_assert_pstr_eq(route.rule ? route.rule->key : NULL, expected);
+    route_free(&route);
+}
+
+TEST(a_call_is_routed_alike_whatever_came_before_it)
+{
+    AUTO_CONFIG struct config *config = parsed(
+        "{'policy': {'rules': {'builtin': 'docker', 'Kit?': 'docker', 'b.*:*': 'docker', 'x*': 'docker'}}}");
+    const struct policy *policy = config->policy;
+
+    /* These names fill the cache of verdicts more than once. */
+    for (int i = 0; i < 3000; i++) {
+        AUTO_FREE char *name = mem_format("%c%0*d", "xy"[i % 2], ENVELOPE_MAX_NAME_BYTES - 1, i);
+
+        assert_rule(policy, (struct envelope){.tool = name}, i % 2 ? NULL : "x*");
+        assert_rule(policy, (struct envelope){.tool = name, .import_path = "b.m:Kit1"}, "b.*:*");
+        assert_rule(policy, (struct envelope){.tool = "ping"}, "builtin");
+        assert_rule(policy, (struct envelope){.tool = "ping", .import_path = "a.m:Kit1"}, NULL);
+        assert_rule(policy, (struct envelope){.tool = "ping", .import_path = "a.m:Kit1", .method_name = "m"},
+                    "Kit?");
+        assert_rule(policy, (struct envelope){.import_path = "a.m:Kit1"}, "Kit?");
+        assert_rule(policy, (struct envelope){.tool = "a.m:Kit1"}, NULL);
+    }
+}
+
 static void assert_agent_name(const char *kwargs, const char *expected)
 {
     AUTO_CONFIG struct config *config = parsed("{'policy': {'rules': {'*': 'docker'}}}");
