@@ -40,7 +40,7 @@ include man/local.am
 manualdir = $(docdir)/docs
 examplesdir = $(docdir)/config
 doc_DATA = README.md CHANGELOG.md
-manual_DATA = $(wildcard $(srcdir)/docs/*.md $(srcdir)/docs/*.png)
+manual_DATA = $(wildcard $(srcdir)/docs/*.md $(srcdir)/docs/*.png $(srcdir)/docs/*.svg)
 examples_DATA = $(wildcard $(srcdir)/config/*.json $(srcdir)/config/*.yml)
 
 # The tarball holds what git tracks, and what autogen.sh makes. MANIFEST lets it make a tarball in turn.

@@ -4,8 +4,10 @@ import json
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 import redis
+
 from harness.process import PATIENCE, Process
 
 from .lab import Lab
@@ -13,10 +15,14 @@ from .lab import Lab
 POLL_SECONDS = 0.005
 
 QUEUE_PINGS = """
+local jobs, tenants, in_a_row = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
 local run = redis.call('INCR', 'runs')
-for n = 0, ARGV[1] - 1 do
-    local tenant = math.floor(n / ARGV[3]) % ARGV[2]
-    local context = ARGV[2] == '0' and '' or ',"permission_context":{"session":{"tenant_id":"t' .. tenant .. '"}}'
+for n = 0, jobs - 1 do
+    local context = ''
+    if tenants > 0 then
+        local tenant = math.floor(n / in_a_row) % tenants
+        context = ',"permission_context":{"session":{"tenant_id":"t' .. tenant .. '"}}'
+    end
     local envelope = '{"tool":"ping","arguments":{"n":' .. n .. '}' .. context .. '}'
     redis.call('XADD', 'toolq:requests', '*', 'job_id', run .. '-' .. n, 'envelope', envelope)
 end
@@ -32,7 +38,7 @@ class Backlog(ABC):
 
     def __init__(self, workers: Sequence[Process], results_url: str) -> None:
         self.workers = workers
-        self.db = redis.Redis.from_url(results_url)
+        self.db: Any = redis.Redis.from_url(results_url)
 
     @abstractmethod
     def fill(self, jobs: int) -> None: ...

@@ -1,10 +1,11 @@
 """Rows of figures, and the Markdown table that shows them."""
 
+import json
 import math
 import platform
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from .lab import CORES, Lab
@@ -72,6 +73,14 @@ def table_line(cells: Iterable[str]) -> str:
 
 
 HEADING = "\n".join([table_line(COLUMNS), table_line("-" * width for width in COLUMNS.values())])
+
+
+def save_rows(path: Path, scenario: str, machine: str, rows: Iterable[Row]) -> None:
+    """Replaces that scenario's rows in the file, and keeps those of the others."""
+    saved = json.loads(path.read_text()) if path.exists() else {}
+    shown = [asdict(row) | {"shown": dict(zip(COLUMNS, row.cells(), strict=True))} for row in rows]
+    saved[scenario] = {"machine": machine, "rows": shown}
+    path.write_text(json.dumps(saved, indent=1, ensure_ascii=False) + "\n")
 
 
 def describe_machine(lab: Lab) -> str:

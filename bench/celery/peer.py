@@ -1,4 +1,6 @@
-"""Usage: peer.py work BROKER_URL RESULTS_URL OPTION...   serves the queue with tasks that return their argument
+"""Celery's side of the scenario `drain`.
+
+peer.py work BROKER_URL RESULTS_URL OPTION...   serves the queue with tasks that return their argument
 peer.py fill BROKER_URL RESULTS_URL JOBS        queues that many, numbered from 0
 """
 

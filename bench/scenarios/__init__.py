@@ -59,6 +59,7 @@ SCENARIOS: dict[str, Callable[[Lab], Iterator[Row]]] = {
     "workspaces": workspaces.apart,
     "k8s": k8s.calls,
     "kafka-rate": kafka.rate,
+    "kafka-partition": kafka.partition,
     "kafka-latency": kafka.latency,
     "kafka-faults": kafka_faults.faults,
 }

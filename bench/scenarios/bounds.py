@@ -1,9 +1,9 @@
-"""What one Redis, one worker, one Kafka partition and one engine can carry."""
+"""What one Redis, one worker and one engine can carry."""
 
 import contextlib
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from harness import Worker
 
@@ -36,7 +36,7 @@ def cost(lab: Lab, worker: Worker, call: list[str], calls: int, at_once: int) ->
 
 def resting_cost(lab: Lab, workers: int) -> float:
     """The milliseconds of Redis's CPU in each second, with this many idle workers."""
-    seconds = 0.1 if lab.quick else 5
+    seconds = 0.1 if lab.quick else 4
     with contextlib.ExitStack() as stack:
         for _ in range(workers):
             stack.enter_context(lab.toolq.serve(lab.config({"spares": 0}), engine=lab.engine)).wait_ready()
@@ -45,15 +45,8 @@ def resting_cost(lab: Lab, workers: int) -> float:
         return (redis_cpu_ms(lab) - before) / seconds
 
 
-def partition_rate(lab: Lab) -> float:
-    with lab.kafka() as server:
-        side = replace(lab, broker=server.topics(partitions=1))
-        with side.worker(nano_cpus=NO_QUOTA):
-            return side.load(PING, None, lab.count(50_000), lab.count(100_000), 4 * AT_ONCE).rate
-
-
 def bounds(lab: Lab) -> Iterator[Row]:
-    """What a call costs Redis and the worker, and the most for one partition and one engine"""
+    """What a call costs Redis and the worker, and how fast one engine starts containers"""
     with lab.worker(nano_cpus=NO_QUOTA) as worker:
         cost(lab, worker, PING, 20_000, AT_ONCE)  # to start its containers
         batched = cost(lab, worker, PING, 40_000, AT_ONCE)
@@ -71,4 +64,3 @@ def bounds(lab: Lab) -> Iterator[Row]:
 
     starts = lab.shell(calls=30, warmup=10, at_once=4 * CORES, mode="ephemeral", nano_cpus=NO_QUOTA)
     yield Row("Containers started and removed", "/s", starts.rate, "`shell` in reused ones", shell.rate)
-    yield Row("`ping` through one Kafka partition", "/s", partition_rate(lab), "Redis", batched.rate)

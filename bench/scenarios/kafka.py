@@ -40,6 +40,18 @@ def rate(lab: Lab) -> Iterator[Row]:
     yield Row(work, "/s", timings["kafka"].rate, "Redis", timings["redis"].rate, ratio_at_least=0.8)
 
 
+def partition(lab: Lab) -> Iterator[Row]:
+    """The most `ping` calls through one Kafka partition, beside the same through Redis"""
+
+    def saturate(side: Lab, warmup: int) -> float:
+        with side.worker({"concurrency": 512}, nano_cpus=NO_QUOTA):
+            return side.load(["--envelope", PING[0]], None, lab.count(40_000), lab.count(warmup), 2048).rate
+
+    with lab.kafka() as server:
+        kafka = saturate(replace(lab, broker=server.topics(partitions=1)), warmup=100_000)  # for the JIT
+    yield Row("Kafka: `ping`, one partition, saturated", "/s", kafka, "Redis", saturate(lab, warmup=20_000))
+
+
 def round_trips(lab: Lab, server: KafkaServer) -> dict[str, Timing]:
     """One caller and two new topics, served first by a worker and then by the bare echo."""
     topics = server.topics(partitions=1)

@@ -54,6 +54,7 @@ def rules(lab: Lab) -> Iterator[Row]:
         with lab.worker({"policy": policy_of(count)}) as worker:
             start[count] = cpu_ms([worker.pid])
             job[count] = microseconds_a_job(lab, Pings(worker, lab.redis.url))
+            reload_ms(worker)  # the first also grows the heap, to hold two policies
             reload[count] = lab.medians(reload=partial(reload_ms, worker))["reload"]
     yield from steps("{} rules: CPU to start", "ms", start)
     yield from steps("{} rules: CPU to reload", "ms", reload)
