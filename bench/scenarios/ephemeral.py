@@ -34,4 +34,4 @@ def sustained(lab: Lab) -> Iterator[Row]:
         ),
     )
     toolq, engine = timings["toolq"].rate, timings["engine"].rate
-    yield Row("`ephemeral`, sustained", "/s", toolq, "engine API", engine, ratio_at_least=1.25)
+    yield Row("`ephemeral`, sustained", "/s", toolq, "engine API", engine, ratio_at_least=1.75)
