@@ -79,6 +79,17 @@ def test_a_start_whose_answer_is_lost_is_no_failure(worker, client, engine, prox
     assert client.result(job).metadata["container_id"] == started
 
 
+def test_a_container_used_before_its_start_is_answered_goes_by_itself(worker, client, engine, proxy):
+    link = proxy(engine)
+    worker(options={"docker_host": f"tcp://127.0.0.1:{link.port}", "spares": 0, "mode": "ephemeral"})
+    link.drop_answers_after(b"/start ")
+    container = client.shell("true").metadata["container_id"]
+    wait_for(lambda: not engine.inspect(container))
+    link.drop_answers_after(b"/wait?condition=removed ")  # a forced removal would end at its 404
+    next(each for each in link.links if each.drops_answers).reset()
+    wait_for(lambda: not link.triggers)
+
+
 def test_a_call_cut_off_by_a_stopping_engine_blames_the_engine(own_engine, worker, client):
     w = worker(one_attempt(spares=0, max_containers=1))
     container = client.shell("true").metadata["container_id"]

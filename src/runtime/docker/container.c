@@ -100,10 +100,16 @@ static void report_soon(struct docker_container *container)
     loop_defer(container->docker->loop, &container->report);
 }
 
+/* On a busy engine, a short call is often over before the start of its container is answered. */
+static bool exits_when_detached(const struct docker_container *container)
+{
+    return container->phase == PHASE_RUNNING || (container->phase == PHASE_ABANDONED && container->may_run);
+}
+
 /* Closing the attach comes first: with unread output in it, the engine cannot remove the container. */
 static void remove_container(struct docker_container *container)
 {
-    bool is_exiting = container->phase == PHASE_RUNNING;
+    bool is_exiting = exits_when_detached(container);
 
     stop_waiting(container);
     handover_end(container);

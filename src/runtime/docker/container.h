@@ -34,6 +34,7 @@ struct docker_container {
     enum phase phase;
     char name[24];  /* ours, so that it can be removed even if the answer to its creation is lost */
     bool may_exist; /* on a visit, this and `name` are about the uploaded program */
+    bool may_run;   /* its start has been asked for */
     bool has_fetched;
     bool uses_depot;
     bool leaves_work_to_image;

@@ -65,6 +65,7 @@ void container_start_if_prepared(struct docker_container *container)
     AUTO_FREE char *path = mem_format("/containers/%s/start", container->name);
 
     container->phase = PHASE_STARTING;
+    container->may_run = true;
     container_ask(container, (struct http_request){.method = "POST", .path = path}, on_started);
 }
 
