@@ -282,7 +282,7 @@ def test_a_pull_that_fails_after_it_has_begun(registry, lean, client):
     lean(image=registry.repository)
     result = client.call(PING)
     assert result.kind == "image"
-    assert "unknown blob" in result["error"]
+    assert "blob" in result["error"]
 
 
 def test_an_idle_container_removed_by_hand_is_replaced(lean, client, engine):

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import re
 import subprocess
 import tarfile
 import uuid
@@ -120,10 +121,9 @@ class Registry:
     def publish(self, tag="latest", files=None):
         """Puts a new image in the registry and not in the engine. Returns its name by digest."""
         name = self.images.make(f"{self.repository}:{tag}", files)
-        self.engine.docker("--config", self.client, "push", name)
-        digest = self.engine.request("GET", f"/images/{name}/json")["RepoDigests"][0]
+        pushed = self.engine.docker("--config", self.client, "push", name)
         self.engine.docker("rmi", name)
-        return digest
+        return f"{self.repository}@{re.search('digest: (sha256:[0-9a-f]+)', pushed)[1]}"
 
     def lose_layers(self):
         self.engine.docker("exec", self.id, "sh", "-c", "rm -r /storage/docker/*/*/repositories/*/_layers")
