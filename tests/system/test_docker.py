@@ -370,6 +370,19 @@ def test_a_run_of_ephemeral_calls_borrows_the_guest_and_leaves_nothing(worker, c
     wait_for(lambda: not w.containers() and engine.volumes() <= volumes)
 
 
+def test_a_read_only_container_borrows_its_hosts_file(worker, client, engine):
+    worker(options=ONE_CONTAINER, env={"TMPDIR": "/tmp"})  # a socket's path must be short
+    result = client.shell(PROBE)
+    assert result.stdout == "2\n2\n"
+    container = result.metadata["container_id"]
+    seen = engine.inspect(container)
+    assert seen["Config"]["NetworkDisabled"]
+    (hosts,) = [Path(mount["Source"]) for mount in seen["Mounts"] if mount["Destination"] == "/etc/hosts"]
+    assert hosts.exists()
+    engine.kill(container)
+    wait_for(lambda: not hosts.exists())
+
+
 def test_losing_the_lender_loses_no_call(worker, client, engine):
     volumes = engine.volumes()
     w = worker(options={"mode": "ephemeral", "spares": 0})

@@ -121,6 +121,8 @@ static void put_own_mounts(struct buf *out, const struct create_request *request
         put_depot(out, request->depot);
     if (request->shortcut)
         put_read_only_bind(out, request->shortcut, SHORTCUT_MOUNT);
+    if (request->hosts)
+        put_read_only_bind(out, request->hosts, "/etc/" UPLOAD_HOSTS);
     if (upload_kind_for(request->spec) == UPLOAD_TO_VOLUME)
         put_anonymous_volume(out, UPLOAD_DIRECTORY);
     if (mounts_need_workspace(request->spec))
@@ -198,7 +200,7 @@ void create_write_body(struct buf *out, const struct create_request *request)
         json_put_text(out, "Hostname", ISOLATED_HOSTNAME);
 
     /* The container still gets a network namespace and its loopback, in half the time. */
-    json_put_flag(out, "NetworkDisabled", upload == UPLOAD_WITH_HOSTS);
+    json_put_flag(out, "NetworkDisabled", upload == UPLOAD_WITH_HOSTS || request->hosts);
     put_host_config(out, request, &mounts);
     close_object(out);
 }

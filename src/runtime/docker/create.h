@@ -14,6 +14,7 @@ struct create_request {
     bool image_has_work;
     const char *depot;    /* where the engine's host has what would otherwise be uploaded, or NULL */
     const char *shortcut; /* the path of a socket for the guest, or NULL */
+    const char *hosts;    /* the path of a file to mount as /etc/hosts, or NULL */
 };
 
 /* The spec's `env` is left out, for whoever can inspect the container would see it. */

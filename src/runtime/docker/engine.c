@@ -134,6 +134,14 @@ static bool probe_succeeded(struct engine *engine, const struct http_response *r
     return false;
 }
 
+static bool lists_selinux(struct slice info)
+{
+    for (struct json_entry option = json_entries(json_get(info, "SecurityOptions")); json_next(&option);)
+        if (json_string_is(option.value, "name=selinux"))
+            return true;
+    return false;
+}
+
 static void on_info(void *context, const struct http_response *response, const struct error *err)
 {
     struct engine *engine = context;
@@ -141,9 +149,11 @@ static void on_info(void *context, const struct http_response *response, const s
     if (!probe_succeeded(engine, response, err))
         return;
 
-    struct slice count = json_get(engine_json(response), "NCPU");
+    struct slice info = engine_json(response);
+    struct slice count = json_get(info, "NCPU");
     double cores = json_type(count) == JSON_NUMBER ? json_number(count) : 1;
 
+    engine->has_selinux = lists_selinux(info);
     engine->runtime->cores = cores >= 1 && cores <= MAX_CORES ? (unsigned)cores : 1;
     engine->runtime->state = RUNTIME_UP;
     engine->retry_ms = FIRST_RETRY_MS;

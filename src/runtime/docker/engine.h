@@ -26,6 +26,7 @@ struct engine {
     struct host host;
     char version[16];
     bool is_podman;
+    bool has_selinux;                       /* so its containers may not read the worker's files */
     void (*changed)(struct engine *engine); /* called at once, so it must raise no event of the runtime */
 
     struct http_exchange *probe;

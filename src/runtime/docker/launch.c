@@ -202,6 +202,17 @@ static void offer_shortcut(struct docker_container *container)
             shortcut_open(&docker->shortcuts, docker->loop, container->name, on_shortcut_data, container);
 }
 
+/* A read-only root takes no upload of /etc/hosts, and having the engine make one doubles the start. */
+static const char *lend_hosts(struct docker_container *container)
+{
+    const struct spec *spec = container->spec;
+
+    if (!container->shortcut || !spec->read_only || !upload_hosts_suits(spec) ||
+        container->docker->engine.has_selinux)
+        return NULL;
+    return shortcut_lend_file(container->shortcut, SLICE(ISOLATED_HOSTS));
+}
+
 static void create(struct docker_container *container)
 {
     struct docker *docker = container->docker;
@@ -218,6 +229,7 @@ static void create(struct docker_container *container)
         .image_has_work = image_survey(&docker->images, container->spec)->has_work,
         .depot = depot_directory(docker->depot, container->spec, container->rule),
         .shortcut = container->shortcut ? shortcut_path(container->shortcut) : NULL,
+        .hosts = lend_hosts(container),
     };
     AUTO_FREE char *path = mem_format("/containers/create?name=%s", container->name);
     AUTO_BUF struct buf body = {0};

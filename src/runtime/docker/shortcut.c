@@ -16,6 +16,7 @@
 struct shortcut {
     struct loop *loop;
     struct sockaddr_un address;
+    char *lent_file;
     int listener;
     uv_poll_t *poll; /* NULL once the listener is closed */
     struct stream_events events;
@@ -168,6 +169,19 @@ const char *shortcut_path(const struct shortcut *shortcut)
     return shortcut->address.sun_path;
 }
 
+const char *shortcut_lend_file(struct shortcut *shortcut, struct slice content)
+{
+    shortcut->lent_file = mem_format("%s.file", shortcut_path(shortcut));
+
+    int fd = open(shortcut->lent_file, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
+    bool is_written =
+        fd >= 0 && fchmod(fd, 0444) == 0 && write(fd, content.data, content.size) == (ssize_t)content.size;
+
+    if (fd >= 0)
+        close(fd);
+    return is_written ? shortcut->lent_file : NULL;
+}
+
 struct buf *shortcut_output(struct shortcut *shortcut)
 {
     return shortcut && shortcut->stream ? stream_output(shortcut->stream) : NULL;
@@ -181,5 +195,8 @@ void shortcut_close(struct shortcut *shortcut)
     shortcut_forgo(shortcut);
     stream_close(shortcut->stream);
     unlink(shortcut->address.sun_path);
+    if (shortcut->lent_file)
+        unlink(shortcut->lent_file);
+    free(shortcut->lent_file);
     free(shortcut);
 }

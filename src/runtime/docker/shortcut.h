@@ -26,6 +26,10 @@ struct shortcut *shortcut_open(struct shortcuts *shortcuts, struct loop *loop, c
 /* What to mount at SHORTCUT_MOUNT. */
 const char *shortcut_path(const struct shortcut *shortcut);
 
+/* Puts a file beside the socket, once, for the container to mount. Returns its path, which lasts as long as
+ * the shortcut, or NULL. */
+const char *shortcut_lend_file(struct shortcut *shortcut, struct slice content);
+
 /* As stream_output(), or NULL unless the guest has connected. This and the next two accept NULL. */
 struct buf *shortcut_output(struct shortcut *shortcut);
 

@@ -5,10 +5,6 @@
 #include <archive.h>
 #include <archive_entry.h>
 
-#define HOSTS                                                                                                \
-    "127.0.0.1\tlocalhost\n"                                                                                 \
-    "::1\tlocalhost ip6-localhost ip6-loopback\n" ISOLATED_ADDRESS "\t" ISOLATED_HOSTNAME "\n"
-
 /* An owner needs no capability to change a file, so the guest belongs to an id that nobody runs as: not to
  * root, and not to `nobody`. It is below 65536, all that a user namespace may have. */
 enum {
@@ -31,13 +27,16 @@ static bool has_volume_in_etc(const struct spec *spec)
     return false;
 }
 
+bool upload_hosts_suits(const struct spec *spec)
+{
+    return strcmp(spec->network_mode, "none") == 0 && !has_volume_in_etc(spec);
+}
+
 enum upload_kind upload_kind_for(const struct spec *spec)
 {
     if (spec->read_only)
         return UPLOAD_TO_VOLUME;
-    if (strcmp(spec->network_mode, "none") == 0 && !has_volume_in_etc(spec))
-        return UPLOAD_WITH_HOSTS;
-    return UPLOAD_TO_ROOT;
+    return upload_hosts_suits(spec) ? UPLOAD_WITH_HOSTS : UPLOAD_TO_ROOT;
 }
 
 const char *upload_destination(enum upload_kind kind)
@@ -70,7 +69,7 @@ static bool add_files(struct archive *archive, enum upload_kind kind)
     const struct file bin = {"bin", AE_IFDIR | 0555, GUEST_OWNER, SLICE("")};
     const struct file guest = {UPLOAD_GUEST, AE_IFREG | 0555, GUEST_OWNER, guest_binary()};
     const struct file hosts = {UPLOAD_HOSTS, AE_IFREG | 0644, kind == UPLOAD_TO_VOLUME ? GUEST_OWNER : 0,
-                               SLICE(HOSTS)};
+                               SLICE(ISOLATED_HOSTS)};
 
     return add_file(archive, directory, top) && add_file(archive, directory, bin) &&
            add_file(archive, directory, guest) &&

@@ -12,6 +12,9 @@
 /* The name and address by which a container with no network knows itself. */
 #define ISOLATED_HOSTNAME "sandbox"
 #define ISOLATED_ADDRESS "127.0.1.1"
+#define ISOLATED_HOSTS                                                                                       \
+    "127.0.0.1\tlocalhost\n"                                                                                 \
+    "::1\tlocalhost ip6-localhost ip6-loopback\n" ISOLATED_ADDRESS "\t" ISOLATED_HOSTNAME "\n"
 
 enum upload_kind {
     UPLOAD_TO_ROOT,
@@ -23,6 +26,9 @@ enum upload_kind {
 struct uploads {
     struct buf archives[UPLOAD_KINDS];
 };
+
+/* Whether ISOLATED_HOSTS in /etc/hosts is all that the container would get from the engine's networking. */
+bool upload_hosts_suits(const struct spec *spec);
 
 enum upload_kind upload_kind_for(const struct spec *spec);
 
