@@ -11,7 +11,8 @@
 __asm__(".pushsection .rodata\n"
         "bundle_start:\n"
         EMBED("boot") EMBED("figures") EMBED("ending") EMBED("program") EMBED("parrot") EMBED("tool")
-        EMBED("workspace") EMBED("orders") EMBED("resident") EMBED("call") EMBED("libraries") EMBED("server")
+        EMBED("workspace") EMBED("orders") EMBED("resident") EMBED("call") EMBED("libraries")
+        EMBED("rehearsal") EMBED("server")
         "bundle_end:\n"
         ".popsection");
 /* clang-format on */

@@ -52,7 +52,7 @@ class Runner:
         self.ending = ending.Ending(ctypes.pythonapi, self.preloaded)
         self.ending.register()
 
-    def note_status(self, status: int) -> None:
+    def note_status(self, status: int | None) -> None:
         if self.ending:
             self.ending.status = status
 
@@ -85,6 +85,8 @@ class Runner:
         answer_fd = os.open(f"/proc/self/fd/{order_fd}", os.O_WRONLY | os.O_APPEND)
         os.close(order_fd)
         sys.modules.update(self.tool_modules)
+        if self.ending:
+            self.ending.usual_modules += len(self.tool_modules)
         self.run_tool(answer_fd, words)
 
     def run_alone(self) -> NoReturn:

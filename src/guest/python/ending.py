@@ -40,6 +40,12 @@ def needs_finalizing() -> bool:
     return not DATABASES.isdisjoint(sys.modules)
 
 
+def flush_streams() -> None:
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        if stream is not None:
+            stream.flush()
+
+
 class Ending:
     def __init__(self, api: Any, preloaded: set[str]) -> None:
         self.status: int | None = None  # stays None if only the interpreter knows it, as after sys.exit()
@@ -58,15 +64,19 @@ class Ending:
         newest = zip(range(count), reversed(sys.modules.values()))
         return any(str(getattr(module, "__file__", "")).endswith(".so") for _, module in newest)
 
+    def rehearse(self) -> None:
+        needs_finalizing()
+        flush_streams()
+        self.loaded_native_code()
+        self.flush_c_streams(None)
+
     def cut_short(self) -> None:
         try:
             may_have_frozen = "gc" in sys.modules and "gc" not in self.preloaded
             if may_have_frozen or needs_finalizing():
                 gc.unfreeze()
                 return
-            for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
-                if stream is not None:
-                    stream.flush()
+            flush_streams()
             # C's exit handlers take milliseconds with numpy loaded: skip them unless there may be new ones.
             leave = self.exit if self.loaded_native_code() else self.exit_at_once
         except Exception:

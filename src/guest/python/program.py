@@ -43,7 +43,7 @@ def renew_main() -> None:
 class Launcher:
     """All that can be made ready before the call is known."""
 
-    def __init__(self, ctypes: Any, on_status: Callable[[int], None]) -> None:
+    def __init__(self, ctypes: Any, on_status: Callable[[int | None], None]) -> None:
         self.on_status = on_status
         self.usual_hook = sys.excepthook
         self.open_file = ctypes.CDLL(None).fopen
@@ -84,3 +84,20 @@ class Launcher:
             self.hook = BoundMethod(self.hook, argument)
         self.usual_hook, sys.excepthook = sys.excepthook, self.hook
         raise Unwind
+
+    def rehearse(self, script: str, **dunders: object) -> None:
+        """Runs a script that cannot fail, with `dunders` among its globals, and undoes the launch."""
+        main, argv, orig_argv = sys.modules["__main__"], sys.argv[:], getattr(sys, "orig_argv", [])[:]
+        sys.modules["__main__"] = type(sys)("__main__")
+        vars(sys.modules["__main__"]).update(dunders)
+        try:
+            try:
+                self.launch(script)
+            except Unwind:
+                self.hook(None, None, None)
+        except SystemExit:
+            pass
+        finally:
+            vars(sys.modules["__main__"]).clear()
+            sys.modules["__main__"], sys.argv[:], getattr(sys, "orig_argv", [])[:] = main, argv, orig_argv
+            self.on_status(None)

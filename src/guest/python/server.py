@@ -17,7 +17,7 @@ import resource
 import struct
 import sys
 
-from . import call, libraries, orders, parrot
+from . import call, libraries, orders, parrot, rehearsal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 
 PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 1, 4, 36
 WAIT_ALL = 0x40000000
+PEEK = _socket.MSG_PEEK | _socket.MSG_DONTWAIT
 MAX_VERDICT_BYTES = 1800
+REHEARSALS = 10  # enough for the interpreter to specialize the code
 
 # Real-time signals are left to kill, which the guest recovers from. Blocked, they would pile up.
 BLOCKED = range(1, 32)
@@ -128,7 +130,8 @@ class Zygote:
         self.channel = channel
         self.in_container = in_container
         self.usual_mask = mask
-        self.prctl = runner.libc.prctl
+        self.prctl, self.recv = runner.libc.prctl, runner.libc.recv
+        self.rehearsal = rehearsal.Rehearsal(runner)
 
     def serve(self) -> None:
         """Returns only in a child."""
@@ -150,10 +153,14 @@ class Zygote:
             cpu_us = round((usage[0] + usage[1]) * 1e6)
             self.channel.send(REPORT.pack(kind, pid, 0, status, cpu_us, usage[2] * 1024))
 
+    def is_idle(self) -> bool:
+        return bool(self.recv(call.GUEST_FD, None, 0, PEEK) < 0)
+
     def await_call(self) -> tuple[int, list[str], dict[bytes, bytes]]:
         """In the child: becomes the call's main process, and gives its order."""
         os.setsid()
         self.libraries.renew()
+        self.rehearsal.run(self.is_idle)
 
         fds = orders.receive(self.channel)
         if not fds:
@@ -216,6 +223,9 @@ def serve(runner: call.Runner, in_container: bool, preload: list[str]) -> NoRetu
         runner, channel, in_container, _signal.pthread_sigmask(_signal.SIG_BLOCK, BLOCKED), loaded
     )
     on_child = _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)  # zygotes need no reaping
+    gc.freeze()
+    for _ in range(REHEARSALS):
+        zygote.rehearsal.run(lambda: True)
     gc.freeze()
     try:
         channel.send(READY)

@@ -14,7 +14,7 @@ from . import parrot
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
-    from typing import Any
+    from typing import Any, BinaryIO
 
 MAX_TRACEBACK_CHARACTERS = 16000
 
@@ -142,11 +142,11 @@ def invoke(import_path: str, method_name: str | None, envelope: dict[str, Any]) 
     return {"tool_result": parrot.run(thing, import_path, method_name, envelope)}
 
 
-def answer(import_path: str, method_name: str | None) -> str:
+def answer(source: BinaryIO, import_path: str, method_name: str | None) -> str:
     import json
 
     try:
-        envelope = with_any_integer(lambda: json.loads(sys.stdin.buffer.read()))
+        envelope = with_any_integer(lambda: json.loads(source.read()))
         reply = invoke(import_path, method_name, envelope)
         return str(with_any_integer(lambda: json.dumps(reply, default=simplify)))
     except Forbidden as refusal:
@@ -161,7 +161,7 @@ def run(answer_fd: int, import_path: str, method_name: str | None = None) -> Non
     pid = os.getpid()
     sys.argv[:] = [import_path]
     os.set_inheritable(answer_fd, False)
-    text = answer(import_path, method_name)
+    text = answer(sys.stdin.buffer, import_path, method_name)
     if os.getpid() == pid:  # and not a fork of the tool's that has returned as well
         with open(answer_fd, "wb") as file:
             file.write(text.encode())
