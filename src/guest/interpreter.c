@@ -4,6 +4,9 @@
 
 #include <unistd.h>
 
+/* Given the source itself, exec() would keep its syntax tree, for each forked child to free. */
+#define RUN_BOOT "exec(compile(bundle.split(b'\\0')[0],'<string>','exec'))"
+
 /* The assembler is told where to look for these. boot.py knows their order. */
 #define EMBED(name) ".incbin \"python/" name ".py\"\n.byte 0\n"
 
@@ -12,7 +15,7 @@ __asm__(".pushsection .rodata\n"
         "bundle_start:\n"
         EMBED("boot") EMBED("figures") EMBED("ending") EMBED("program") EMBED("parrot") EMBED("tool")
         EMBED("workspace") EMBED("orders") EMBED("resident") EMBED("call") EMBED("libraries")
-        EMBED("rehearsal") EMBED("server")
+        EMBED("parking") EMBED("rehearsal") EMBED("server")
         "bundle_end:\n"
         ".popsection");
 /* clang-format on */
@@ -61,7 +64,7 @@ bool interpreter_spawn(const struct command *command, char **rule_envp, pid_t *p
                          "that has Python 3.8 or later");
     strlist_adopt(&argv, program);
     strlist_add(&argv, "-c");
-    strlist_adopt(&argv, mem_format("bundle=__import__('posix').read(3,%zu);exec(bundle.split(b'\\0')[0])",
+    strlist_adopt(&argv, mem_format("bundle=__import__('posix').read(3,%zu);" RUN_BOOT,
                                     interpreter_bundle().size));
     for (char **word = command->argv; word && *word; word++)
         strlist_add(&argv, *word);

@@ -108,19 +108,30 @@ static bool kill_call(struct keeper *keeper, struct error *err)
     return ok;
 }
 
+static void answer(struct keeper *keeper)
+{
+    report(keeper);
+
+    /* With other slots, the caller's next call could start in one of them, and find the disk still full. */
+    if (keeper->guest->slots == 1 && !(keeper->call.run.flags & RUN_BUSY))
+        link_flush(keeper->link);
+}
+
 void keeper_finish(struct keeper *keeper)
 {
     struct call *call = &keeper->call;
+    bool answers_first = python_has_parked(&keeper->python);
     struct error reason;
+
+    if (answers_first)
+        answer(keeper);
+
     bool fit = kill_call(keeper, &reason);
 
     if (keeper->link->closed)
         return;
-    report(keeper);
-
-    /* With other slots, the caller's next call could start in one of them, and find the disk still full. */
-    if (keeper->guest->slots == 1 && !(call->run.flags & RUN_BUSY))
-        link_flush(keeper->link);
+    if (!answers_first)
+        answer(keeper);
     python_end(&keeper->python);
     fit = tidy(keeper, &reason) && fit;
     link_put_release(keeper->link, call->id, fit ? NULL : &reason);

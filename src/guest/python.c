@@ -24,6 +24,9 @@ void python_begin(struct python *python, const struct request *request, const st
     python->command = *command;
     python->attempts = 0;
     python->wants_new_interpreter = run_flags & RUN_NEW_INTERPRETER;
+
+    /* Only a sandbox's one slot answers before it has tidied, and only while no other call waits. */
+    python->may_park = getpid() == 1 && !(run_flags & (RUN_BUSY | RUN_PERSIST));
     if (run_flags & RUN_PERSIST) {
         python->own_zygote = python->zygote;
         zygote_init(&python->zygote, python->resident_door, &python->resident_parent);
@@ -31,11 +34,11 @@ void python_begin(struct python *python, const struct request *request, const st
     }
 }
 
-static bool write_order(struct python *python, struct slice bundle, struct slice variables, struct error *err)
+static bool write_order(struct python *python, struct slice prefix, struct slice variables, struct error *err)
 {
     AUTO_BUF struct buf order = {0};
 
-    buf_append(&order, bundle);
+    buf_append(&order, prefix);
     buf_append(&order, buf_slice(&python->request->args));
     if (python->request->aside >= 0)
         buf_printf(&order, "%s%c", python->request->aside_path, '\0');
@@ -92,7 +95,7 @@ enum python_progress python_advance(struct python *python, struct tree *tree, st
 
     if (zygote->state == ZYGOTE_READY) {
         if (!may_try(python, err) ||
-            !write_order(python, SLICE(""), request_own_variables(python->request), err))
+            !write_order(python, python->may_park ? SLICE("park\0") : SLICE(""), request_own_variables(python->request), err))
             return PYTHON_FAILED;
         tree->root = *zygote->pid;
         if (zygote->is_steward)
@@ -116,6 +119,11 @@ enum python_progress python_advance(struct python *python, struct tree *tree, st
 bool python_has_begun(const struct python *python)
 {
     return python->zygote.is_steward || lseek(python->order, 0, SEEK_CUR) > 0;
+}
+
+bool python_has_parked(const struct python *python)
+{
+    return python->request && python->may_park && python->zygote.only_corpse_is_left;
 }
 
 void python_send_answer(struct python *python, struct link *link, uint32_t call, uint64_t max_bytes)

@@ -17,6 +17,7 @@ struct python {
     off_t order_size;
     unsigned attempts;
     bool wants_new_interpreter;
+    bool may_park; /* see python/parking.py */
 
     /* While a steward stands in for `zygote` */
     struct zygote own_zygote;
@@ -41,6 +42,9 @@ enum python_progress python_advance(struct python *python, struct tree *tree, st
 
 /* Whether a forked child that is gone had taken its order. If not, the call can be given to another. */
 bool python_has_begun(const struct python *python);
+
+/* Whether the call can be reported already, for all that is left is to reap its killed child. */
+bool python_has_parked(const struct python *python);
 
 /* Sends what a tool's runner answered, if anything, as a result block of at most one byte over the limit. */
 void python_send_answer(struct python *python, struct link *link, uint32_t call, uint64_t max_bytes);

@@ -30,6 +30,7 @@ void zygote_drop(struct zygote *zygote)
     zygote_nudge(zygote);
     fs_close(&zygote->fd);
     *zygote->pid = 0;
+    zygote->only_corpse_is_left = false;
     zygote->state = ZYGOTE_ABSENT;
 }
 
@@ -62,6 +63,7 @@ static void take_report(struct zygote *zygote, const struct zygote_report *repor
     }
     tree_note_end(tree, (pid_t)report->pid, (int)report->status, (uint64_t)report->cpu_us,
                   (uint64_t)report->peak_memory_bytes);
+    zygote->only_corpse_is_left = report->kind == REPORT_KILLED_LAST;
     if (report->kind == REPORT_REAPED_LAST)
         zygote->state = ZYGOTE_EMPTY;
 }
@@ -114,7 +116,7 @@ void zygote_fork_next(struct zygote *zygote)
 void zygote_kill_call(struct zygote *zygote, struct tree *tree)
 {
     int64_t end_us = clock_now_us() + TREE_CAREFUL_MS * US_PER_MS;
-    int64_t next_round_us = 0;
+    int64_t next_round_us = zygote->only_corpse_is_left ? clock_now_us() + TREE_RETRY_MS * US_PER_MS : 0;
 
     for (int64_t now_us; zygote->state == ZYGOTE_BUSY && (now_us = clock_now_us()) < end_us;) {
         if (now_us >= next_round_us) {

@@ -20,6 +20,7 @@ enum {
     REPORT_FORKED = 1,
     REPORT_REAPED,
     REPORT_REAPED_LAST,
+    REPORT_KILLED_LAST, /* the child had parked, and started nothing. It is yet to be reaped */
 };
 
 struct zygote_report {
@@ -36,6 +37,7 @@ struct zygote {
     enum zygote_state state;
     int fd; /* to poll; -1 if there is none */
     pid_t child;
+    bool only_corpse_is_left; /* while BUSY: nothing of the call can run any more */
     struct greeting greeting;
 };
 

@@ -21,6 +21,7 @@ PARTS = (
     "resident",
     "call",
     "libraries",
+    "parking",
     "rehearsal",
     "server",
 )

@@ -14,6 +14,7 @@ except ImportError:
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any, NoReturn
 
 GUEST_FD = 3
@@ -47,9 +48,9 @@ class Runner:
         if self.libc:
             self.launcher = program.Launcher(ctypes, self.note_status)
 
-    def end_quickly(self) -> None:
+    def end_quickly(self, park: Callable[[], None]) -> None:
         ctypes.pythonapi.Py_IncRef.argtypes = (ctypes.py_object,)
-        self.ending = ending.Ending(ctypes.pythonapi, self.preloaded)
+        self.ending = ending.Ending(ctypes.pythonapi, self.preloaded, park)
         self.ending.register()
 
     def note_status(self, status: int | None) -> None:

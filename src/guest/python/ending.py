@@ -13,6 +13,7 @@ from io import IOBase
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 GENERATOR: Any = type(_ for _ in ())
@@ -47,12 +48,13 @@ def flush_streams() -> None:
 
 
 class Ending:
-    def __init__(self, api: Any, preloaded: set[str]) -> None:
+    def __init__(self, api: Any, preloaded: set[str], park: Callable[[], None]) -> None:
         self.status: int | None = None  # stays None if only the interpreter knows it, as after sys.exit()
         self.flush_c_streams, self.exit, self.exit_at_once = api["fflush"], api["exit"], api["_exit"]
         self.usual_modules = len(sys.modules)
         self.keep_forever = api.Py_IncRef
         self.preloaded = preloaded
+        self.park = park
 
     def register(self) -> None:
         """Comes before any other exit handler is registered, so that it runs after them all."""
@@ -83,5 +85,7 @@ class Ending:
             return  # the interpreter will meet the same trouble, and report it in its own way
         if self.status is not None:
             self.flush_c_streams(None)
+            if self.status == 0 and leave is self.exit_at_once:
+                self.park()
             leave(self.status)
         self.keep_forever([sys.modules.pop(name, None) for name in self.preloaded])

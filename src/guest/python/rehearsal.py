@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
 import _socket
+import io
 import os
 import struct
 import sys
@@ -39,6 +40,7 @@ class Rehearsal:
     def __init__(self, runner: call.Runner) -> None:
         self.runner = runner
         self.opened: list[int] = []
+        self.sink = io.TextIOWrapper(io.BufferedWriter(io.BytesIO()), "utf-8")
 
     def run(self, is_wanted: Callable[[], bool]) -> None:
         """Asks before each step whether to go on."""
@@ -76,15 +78,15 @@ class Rehearsal:
             far.close()
         orders.move_in(stdio, directory)
         orders.read(self.hold(order))
-        _signal.sigpending()
+        os.kill(os.getpid(), _signal.SIGCONT)  # as the keeper does
+        orders.discard_signals()
         _signal.pthread_sigmask(_signal.SIG_BLOCK, ())
         self.runner.is_outdated()
 
     def run_program(self) -> None:
         script = os.path.join(os.getcwd(), f"/proc/self/fd/{self.file_of(PROGRAM)}")
         figures.ImportWatcher(figures.Album(script))
-        with open(os.devnull, "w", encoding="utf-8") as sink:
-            self.runner.launcher.rehearse(script, __builtins__=globals()["__builtins__"], __sink__=sink)
+        self.runner.launcher.rehearse(script, __builtins__=globals()["__builtins__"], __sink__=self.sink)
 
     def end(self) -> None:
         if self.runner.ending:

@@ -17,7 +17,7 @@ import resource
 import struct
 import sys
 
-from . import call, libraries, orders, parrot, rehearsal
+from . import call, libraries, orders, parking, parrot, rehearsal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ REHEARSALS = 10  # enough for the interpreter to specialize the code
 BLOCKED = range(1, 32)
 
 REPORT = struct.Struct("6q")  # struct zygote_report in zygote.h
-FORKED, REAPED, REAPED_LAST = 1, 2, 3
+FORKED, REAPED, REAPED_LAST, KILLED_LAST = 1, 2, 3, 4
 FORK_NEXT = b"n"
 
 # What the server tells the guest, as the first byte of a message
@@ -86,12 +86,12 @@ def has_children() -> bool:
     return True
 
 
-def wait_for_any() -> tuple[int, int, resource.struct_rusage]:
+def wait_for_any(options: int) -> tuple[int, int, resource.struct_rusage]:
     """os.wait4() imports `resource`, which must neither stay, nor be looked for where a call has written."""
     if "resource" in sys.modules:
-        return os.wait4(-1, WAIT_ALL)
+        return os.wait4(-1, WAIT_ALL | options)
     sys.modules["resource"] = resource
-    ended = os.wait4(-1, WAIT_ALL)
+    ended = os.wait4(-1, WAIT_ALL | options)
     del sys.modules["resource"]
     return ended
 
@@ -124,6 +124,7 @@ class Zygote:
         in_container: bool,
         mask: Any,
         loaded: libraries.Libraries,
+        parker: parking.Parker,
     ) -> None:
         self.runner = runner
         self.libraries = loaded
@@ -131,6 +132,7 @@ class Zygote:
         self.in_container = in_container
         self.usual_mask = mask
         self.prctl, self.recv = runner.libc.prctl, runner.libc.recv
+        self.parker = parker
         self.rehearsal = rehearsal.Rehearsal(runner)
 
     def serve(self) -> None:
@@ -140,18 +142,28 @@ class Zygote:
         pid = os.getpid()
         while child := os.fork():
             self.channel.send(REPORT.pack(FORKED, child, pid, 0, 0, 0))
-            self.reap()
+            self.reap(child)
             while (message := self.channel.recv(1)) != FORK_NEXT:  # skips what a dead child left unread
                 if not message:
                     os._exit(0)
 
-    def reap(self) -> None:
-        kind = REAPED
+    def report_end(self, kind: int, pid: int, status: int, usage: Any) -> None:
+        cpu_us = round((usage[0] + usage[1]) * 1e6)
+        self.channel.send(REPORT.pack(kind, pid, 0, status, cpu_us, usage[2] * 1024))
+
+    def reap(self, child: int) -> None:
+        kind, parked = REAPED, 0
         while kind == REAPED:
-            pid, status, usage = wait_for_any()
-            kind = REAPED if has_children() else REAPED_LAST
-            cpu_us = round((usage[0] + usage[1]) * 1e6)
-            self.channel.send(REPORT.pack(kind, pid, 0, status, cpu_us, usage[2] * 1024))
+            pid, status, usage = wait_for_any(os.WUNTRACED)
+            if not os.WIFSTOPPED(status):
+                kind = REAPED if has_children() else REAPED_LAST
+                if pid == parked:
+                    parked, usage = 0, (0, 0, 0)  # it has been counted, and the keeper has its status
+                self.report_end(kind, pid, status, usage)
+            elif pid == child and parking.is_parked(pid):
+                os.kill(pid, _signal.SIGKILL)  # first, for then it can start nothing
+                self.report_end(KILLED_LAST if parking.is_newest(pid) else REAPED, pid, 0, usage)
+                parked = pid
 
     def is_idle(self) -> bool:
         return bool(self.recv(call.GUEST_FD, None, 0, PEEK) < 0)
@@ -167,6 +179,9 @@ class Zygote:
             os._exit(0)
         *stdio, directory, order = fds
         words, variables = orders.read(order)  # from here on, the keeper takes the call as begun
+        if words[0] == "park":
+            self.parker.pid = os.getpid()
+            del words[0]
         self.channel.close()
         orders.move_in(stdio, directory)
         self.drop_protection()
@@ -181,21 +196,21 @@ class Zygote:
                 os.close(score)
             except OSError:
                 pass  # not every kernel has it
-        while pending := _signal.sigpending():  # other calls sent them
-            _signal.sigwait(pending)
+        orders.discard_signals()
         _signal.pthread_sigmask(_signal.SIG_SETMASK, self.usual_mask)
 
 
-def prepare(
-    runner: call.Runner, channel: _socket.socket, preload: list[str], loaded: libraries.Libraries
-) -> None:
+def protect(runner: call.Runner, channel: _socket.socket) -> None:
     if not runner.libc or runner.libc.prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) != 0:
         give_up(channel, UNFORKABLE, "the image's Python has no working `ctypes`")
     if not all(map(os.path.isabs, (os.environ.get("PYTHONPATH") or "/").split(":"))):
         give_up(channel, UNFORKABLE, "PYTHONPATH has a relative entry")
     runner.libc.prctl(PR_SET_PDEATHSIG, _signal.SIGKILL, 0, 0, 0)
-    runner.end_quickly()
 
+
+def prepare(
+    runner: call.Runner, channel: _socket.socket, preload: list[str], loaded: libraries.Libraries
+) -> None:
     usual = set(sys.modules)
     if preload:
         sys.argv[:] = [""]
@@ -218,10 +233,12 @@ def serve(runner: call.Runner, in_container: bool, preload: list[str]) -> NoRetu
     channel = _socket.socket(fileno=call.GUEST_FD)
     channel.setblocking(True)
     loaded = libraries.Libraries()
+    protect(runner, channel)
+    parker = parking.Parker(call.ctypes.pythonapi)
+    runner.end_quickly(parker.park)
     prepare(runner, channel, preload, loaded)
-    zygote = Zygote(
-        runner, channel, in_container, _signal.pthread_sigmask(_signal.SIG_BLOCK, BLOCKED), loaded
-    )
+    usual_mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, BLOCKED)
+    zygote = Zygote(runner, channel, in_container, usual_mask, loaded, parker)
     on_child = _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)  # zygotes need no reaping
     gc.freeze()
     for _ in range(REHEARSALS):
