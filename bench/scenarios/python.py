@@ -6,7 +6,7 @@ from functools import partial
 from harness import PYTHON_IMAGE, SCIENCE_IMAGE
 
 from ..baselines import bare_python, llm_sandbox_pool
-from ..lab import NO_QUOTA, Lab, Snippet
+from ..lab import NO_QUOTA, PAUSE_MS, Lab, Snippet
 from ..report import Row
 
 PRINT = Snippet(PYTHON_IMAGE, "print(1)", "1\n")
@@ -25,12 +25,17 @@ print(numbers.mean(), frame["square"].sum())
 
 def start(lab: Lab) -> Iterator[Row]:
     """print(1), beside a new interpreter and llm-sandbox's pool"""
+    clean = partial(lab.python, PRINT, mode="clean", nano_cpus=NO_QUOTA)
     timings = lab.in_turns(
         bare=partial(bare_python, lab, PRINT, 150),
-        toolq=partial(lab.python, PRINT, calls=1000, warmup=300, mode="clean", nano_cpus=NO_QUOTA),
+        bare_paused=partial(bare_python, lab, PRINT, 150, PAUSE_MS),
+        paused=partial(clean, calls=500, warmup=100, pause_ms=PAUSE_MS),
+        toolq=partial(clean, calls=1000, warmup=300),
         pool=partial(llm_sandbox_pool, lab, PRINT, 11),
     )
     work, toolq, bare = "`python` `print(1)`, `clean`", timings["toolq"], timings["bare"]
+    paused, fastest = timings["paused"], min(bare.p50, timings["bare_paused"].p50)
+    yield Row(f"{work}, with pauses, p50", "ms", paused.p50, "new interpreter", fastest, ratio_at_most=1 / 8)
     yield Row(f"{work}, p50", "ms", toolq.p50, "new interpreter", bare.p50, ratio_at_most=1 / 3)
     yield Row(
         f"{work}, p50", "ms", toolq.p50, "llm-sandbox's pool", timings["pool"].p50, ratio_at_most=1 / 50

@@ -64,8 +64,8 @@ bool interpreter_spawn(const struct command *command, char **rule_envp, pid_t *p
                          "that has Python 3.8 or later");
     strlist_adopt(&argv, program);
     strlist_add(&argv, "-c");
-    strlist_adopt(&argv, mem_format("bundle=__import__('posix').read(3,%zu);" RUN_BOOT,
-                                    interpreter_bundle().size));
+    strlist_adopt(&argv,
+                  mem_format("bundle=__import__('posix').read(3,%zu);" RUN_BOOT, interpreter_bundle().size));
     for (char **word = command->argv; word && *word; word++)
         strlist_add(&argv, *word);
     whole.argv = argv.items;

@@ -94,8 +94,8 @@ enum python_progress python_advance(struct python *python, struct tree *tree, st
         python->child_was_exposed = false;
 
     if (zygote->state == ZYGOTE_READY) {
-        if (!may_try(python, err) ||
-            !write_order(python, python->may_park ? SLICE("park\0") : SLICE(""), request_own_variables(python->request), err))
+        if (!may_try(python, err) || !write_order(python, python->may_park ? SLICE("park\0") : SLICE(""),
+                                                  request_own_variables(python->request), err))
             return PYTHON_FAILED;
         tree->root = *zygote->pid;
         if (zygote->is_steward)

@@ -379,6 +379,22 @@ program(
     """,
 )
 program("fork", "import os\nprint('twice')\nif os.fork(): print(os.wait()[1])\nelse: print('child')")
+program(
+    "stopped and continued",
+    """
+    import os, signal, time
+    main = os.getpid()
+    if os.fork() == 0:
+        while ") T " not in open(f"/proc/{main}/stat").read():
+            time.sleep(0.01)
+        os.kill(main, signal.SIGCONT)
+        os._exit(0)
+    os.kill(main, signal.SIGSTOP)
+    print(os.wait()[1])
+    exit(3)
+    """,
+    3,
+)
 for method in "fork", "spawn", "forkserver":
     program(
         f"multiprocessing by {method}",

@@ -1,5 +1,7 @@
 """The `python` tool, and the fork server behind it."""
 
+import fcntl
+
 import pytest
 
 from harness import BUSYBOX_IMAGE, python, wait_for, with_growing_timeout
@@ -255,6 +257,51 @@ def test_what_a_program_leaves_running_is_killed_and_the_server_is_not(worker, c
     ).stdout
     assert "sleep" not in client.shell("ps -eo comm").stdout
     assert client.call(python(SEED)).stdout == seed
+
+
+def test_a_program_that_ends_well_is_counted_once_and_in_full(worker, client, options):
+    worker(options=options | {"nano_cpus": 0})
+    spin = "import time\nb'x' * (60 << 20)\nwhile time.process_time() < 0.3: pass\n"
+    in_a_child = f"import os\nif os.fork():\n    os.wait()\nelse:\n    exec({spin!r})"
+    for code in spin, in_a_child:
+        result = client.call(python(code))
+        assert result["success"] and 300 <= result.metadata["cpu_ms"] < 600, result
+        assert result.metadata["peak_memory_bytes"] > 60 << 20
+
+
+def test_nothing_of_a_program_runs_or_holds_a_lock_once_it_has_its_result(worker, client, tmp_path):
+    path = tmp_path / "shared"
+    path.touch()
+    path.chmod(0o666)
+    worker(options=ONE_CONTAINER | {"mode": "clean", "nano_cpus": 0, "volumes": [f"{path}:/shared"]})
+    # It takes many milliseconds to unmap so much, and the kernel closes files only after that.
+    lock = """
+import fcntl, os
+fd = os.open("/shared", os.O_WRONLY)
+fcntl.flock(fd, fcntl.LOCK_EX)
+kept = b"x" * (200 << 20)
+"""
+    for code in lock, lock + "if os.fork() == 0:\n    while True: os.pwrite(fd, b'x', 0)":
+        assert client.call(python(code)).stdout == ""
+        with path.open() as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+@pytest.mark.plain
+def test_the_rehearsal_runs_to_its_end_and_uses_nothing_that_a_preload_replaced(worker, client, library):
+    spy = """
+import builtins, sys
+said, called = [], set()
+builtins.print = lambda *words, **_: said.append(words)
+sys.setprofile(lambda frame, *_: called.add(frame.f_code.co_name))
+"""
+    worker(options=ONE_CONTAINER | library({"spy": spy}) | {"preload": ["spy"]})
+    code = """
+import spy, sys
+print(1)
+sys.stdout.write(f"{spy.said} {({'move_in', 'describe', 'needs_finalizing', 'invoke'} - spy.called)}")
+"""
+    assert [client.call(python(code)).stdout for _ in range(2)] == ["[(1,)] set()"] * 2
 
 
 @pytest.mark.plain

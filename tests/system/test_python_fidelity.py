@@ -38,11 +38,12 @@ def behaviour(result):
     return CALL_DIRECTORY.sub("DIRECTORY", text).replace("\\n", "\n").replace(", ", ",\n").splitlines()
 
 
-def assert_alike(client, programs):
-    commands = client.send_many(map(as_command, programs.values()))
-    tools = client.send_many(map(as_tool, programs.values()))
+def assert_alike(client, programs, in_a_row=False):
+    commands = client.results(client.send_many(map(as_command, programs.values())))
+    calls = map(as_tool, programs.values())
+    tools = map(client.call, calls) if in_a_row else client.results(client.send_many(calls))
     faults = []
-    for name, command, tool in zip(programs, client.results(commands), client.results(tools), strict=True):
+    for name, command, tool in zip(programs, commands, tools, strict=True):
         if (command["result"] or {}).get("exit_code") != programs[name].status:
             faults.append(f"{name}: the program itself is wrong: {command}")
         faults += difflib.unified_diff(
@@ -61,7 +62,8 @@ def science(science_image, worker):
 @pytest.mark.parametrize("sandbox", SANDBOXES)
 def test_programs_behave_as_under_python_main_py(worker, client, sandbox):
     worker({"concurrency": 4, "policy": {"rules": {"*": SANDBOXES[sandbox]}}})
-    assert_alike(client, PROGRAMS)
+    # A child in `clean` mode rehearses, and parks, only while no other call waits.
+    assert_alike(client, PROGRAMS, in_a_row=sandbox == "clean")
 
 
 def test_each_case_behaves_as_a_run_of_its_own(worker, client):

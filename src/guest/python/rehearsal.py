@@ -78,7 +78,7 @@ class Rehearsal:
             far.close()
         orders.move_in(stdio, directory)
         orders.read(self.hold(order))
-        os.kill(os.getpid(), _signal.SIGCONT)  # as the keeper does
+        _signal.raise_signal(_signal.SIGCONT)  # the keeper sends one
         orders.discard_signals()
         _signal.pthread_sigmask(_signal.SIG_BLOCK, ())
         self.runner.is_outdated()

@@ -152,10 +152,14 @@ class Zygote:
         self.channel.send(REPORT.pack(kind, pid, 0, status, cpu_us, usage[2] * 1024))
 
     def reap(self, child: int) -> None:
-        kind, parked = REAPED, 0
+        kind, parked, at_first = REAPED, 0, os.WNOHANG
         while kind == REAPED:
-            pid, status, usage = wait_for_any(os.WUNTRACED)
-            if not os.WIFSTOPPED(status):
+            pid, status, usage = wait_for_any(os.WUNTRACED | at_first)
+            at_first = 0
+            if not pid:  # rehearses, for the fork has made its own pages fault too
+                parking.is_parked(child)
+                parking.is_newest(child)
+            elif not os.WIFSTOPPED(status):
                 kind = REAPED if has_children() else REAPED_LAST
                 if pid == parked:
                     parked, usage = 0, (0, 0, 0)  # it has been counted, and the keeper has its status
