@@ -305,7 +305,8 @@ def test_no_other_process_can_be_read_or_written(clean, client, by, user):
 def test_the_fork_server_listens_nowhere(clean, client):
     clean()
     code = """
-    print([line for line in list(open("/proc/net/unix"))[1:] if len(line.split()) > 7])
+    sockets = map(str.split, list(open("/proc/net/unix"))[1:])
+    print([fields for fields in sockets if fields[7:] and fields[5] != "03"])  # named, and not connected
     print([line for name in ("tcp", "udp") for line in list(open("/proc/net/" + name))[1:]])
     """
     assert client.call(by_python(code)).stdout == "[]\n[]\n"
