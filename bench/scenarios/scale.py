@@ -1,8 +1,8 @@
 """Ten times the rules, calls at once, backlog or tenants."""
 
 import signal
+import statistics
 from collections.abc import Iterator
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -17,9 +17,10 @@ KEYS = ["tool_{}", "Kit{}Toolkit", "kit{}_*", "*_v{}"]
 
 
 def steps(work: str, unit: str, figures: dict[int, float]) -> Iterator[Row]:
-    """Compares each size with the one before, which is at most a tenth of it."""
+    """Compares each size with the one before. Ten times the work may take 12 times as much."""
     for (few, baseline), (many, figure) in pairwise(figures.items()):
-        yield Row(work.format(f"{many:,}"), unit, figure, f"{few:,}", baseline, ratio_at_most=12)
+        limit = 12 * many / few / 10
+        yield Row(work.format(f"{many:,}"), unit, figure, f"{few:,}", baseline, ratio_at_most=limit)
 
 
 def peak_megabytes(worker: Worker) -> float:
@@ -54,8 +55,7 @@ def rules(lab: Lab) -> Iterator[Row]:
         with lab.worker({"policy": policy_of(count)}) as worker:
             start[count] = cpu_ms([worker.pid])
             job[count] = microseconds_a_job(lab, Pings(worker, lab.redis.url))
-            reload_ms(worker)  # the first also grows the heap, to hold two policies
-            reload[count] = lab.medians(reload=partial(reload_ms, worker))["reload"]
+            reload[count] = statistics.median(reload_ms(worker) for _ in range(9))
     yield from steps("{} rules: CPU to start", "ms", start)
     yield from steps("{} rules: CPU to reload", "ms", reload)
     yield from steps("{} rules: a job of a backlog", "µs", job)
