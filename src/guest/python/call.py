@@ -44,13 +44,14 @@ class Runner:
         self.tool_modules: dict[str, Any] = {}  # imported ahead for tool.py, and hidden from programs
         self.user_site = program.has_user_site()
         self.libc: Any = ctypes and ctypes.CDLL(None)
+        self.python_api: Any = ctypes and ctypes.pythonapi
         self.ending: ending.Ending | None = None
         if self.libc:
             self.launcher = program.Launcher(ctypes, self.note_status)
 
     def end_quickly(self, park: Callable[[], None]) -> None:
-        ctypes.pythonapi.Py_IncRef.argtypes = (ctypes.py_object,)
-        self.ending = ending.Ending(ctypes.pythonapi, self.preloaded, park)
+        self.python_api.Py_IncRef.argtypes = (ctypes.py_object,)
+        self.ending = ending.Ending(self.python_api, self.preloaded, park)
         self.ending.register()
 
     def note_status(self, status: int | None) -> None:

@@ -19,6 +19,7 @@ from . import call, figures, orders, tool
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
 ORDER = b"program\0\0NAME=value\0"
 ENVELOPE = b'{"tool_import_path": "posixpath:basename", "arguments": {"p": "a/b"}, "timeout_seconds": 1.5}'
@@ -40,7 +41,8 @@ class Rehearsal:
     def __init__(self, runner: call.Runner) -> None:
         self.runner = runner
         self.opened: list[int] = []
-        self.sink = io.TextIOWrapper(io.BufferedWriter(io.BytesIO()), "utf-8")
+        memory: Any = io.BytesIO()
+        self.sink = io.TextIOWrapper(io.BufferedWriter(memory), "utf-8")
 
     def run(self, is_wanted: Callable[[], bool]) -> None:
         """Asks before each step whether to go on."""

@@ -86,7 +86,7 @@ def has_children() -> bool:
     return True
 
 
-def wait_for_any(options: int) -> tuple[int, int, resource.struct_rusage]:
+def wait_for_any(options: int) -> tuple[int, int, Any]:
     """os.wait4() imports `resource`, which must neither stay, nor be looked for where a call has written."""
     if "resource" in sys.modules:
         return os.wait4(-1, WAIT_ALL | options)
@@ -238,7 +238,7 @@ def serve(runner: call.Runner, in_container: bool, preload: list[str]) -> NoRetu
     channel.setblocking(True)
     loaded = libraries.Libraries()
     protect(runner, channel)
-    parker = parking.Parker(call.ctypes.pythonapi)
+    parker = parking.Parker(runner.python_api)
     runner.end_quickly(parker.park)
     prepare(runner, channel, preload, loaded)
     usual_mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, BLOCKED)
