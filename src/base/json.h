@@ -24,7 +24,6 @@ enum json_type {
     JSON_STRING = 1 << 3,
     JSON_ARRAY = 1 << 4,
     JSON_OBJECT = 1 << 5,
-    JSON_ANY = (1 << 6) - 1,
 };
 
 /* Checks that `text` is one value in UTF-8, and gives its range without a BOM or outer white space.

@@ -123,6 +123,12 @@ void timer_start(struct timer *timer, uint64_t delay_ms)
     uv_timer_start(&timer->uv, fire_timer, delay_ms, 0);
 }
 
+void timer_back_off(struct timer *timer, uint64_t *delay_ms, uint64_t longest_ms)
+{
+    timer_start(timer, *delay_ms);
+    *delay_ms = MIN(2 * *delay_ms, longest_ms);
+}
+
 void timer_repeat(struct timer *timer, uint64_t interval_ms)
 {
     uv_timer_start(&timer->uv, fire_timer, interval_ms, interval_ms);

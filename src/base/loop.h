@@ -44,4 +44,7 @@ void timer_start(struct timer *timer, uint64_t delay_ms);
 void timer_repeat(struct timer *timer, uint64_t interval_ms);
 void timer_stop(struct timer *timer);
 
+/* Starts the timer with `*delay_ms`, and doubles that for the next time, up to `longest_ms`. */
+void timer_back_off(struct timer *timer, uint64_t *delay_ms, uint64_t longest_ms);
+
 bool timer_is_set(const struct timer *timer);

@@ -24,6 +24,13 @@ void strlist_adopt(struct strlist *list, char *text)
     list->items[list->count] = NULL;
 }
 
+const char *strlist_keep(struct strlist *list, char *text)
+{
+    if (text)
+        strlist_adopt(list, text);
+    return text;
+}
+
 bool strlist_has(const struct strlist *list, const char *text)
 {
     for (size_t i = 0; i < list->count; i++)

@@ -19,4 +19,7 @@ void strlist_add(struct strlist *list, const char *text);
 /* Like strlist_add(), but takes over a string from malloc(). */
 void strlist_adopt(struct strlist *list, char *text);
 
+/* Adopts `text` unless it is NULL, and returns it. For a list that is only there to free its strings. */
+const char *strlist_keep(struct strlist *list, char *text);
+
 bool strlist_has(const struct strlist *list, const char *text);

@@ -96,8 +96,7 @@ static void on_record(struct store_wait *wait, struct slice record, const struct
     } else if (json_parse(slice_after(record, DIGEST_TEXT_SIZE), &result, &err)) {
         answer_again(job, result);
     } else {
-        timer_start(claim->pause, claim->pause_ms);
-        claim->pause_ms = MIN(2 * claim->pause_ms, LONGEST_PAUSE_MS);
+        timer_back_off(claim->pause, &claim->pause_ms, LONGEST_PAUSE_MS);
     }
 }
 

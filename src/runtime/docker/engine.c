@@ -110,8 +110,7 @@ void engine_lost(struct engine *engine, const struct error *cause)
     engine->probe = NULL;
     error_set(&runtime->outage, ERROR_UNAVAILABLE, "the Docker engine is unavailable: %s; %s", cause->message,
               advice);
-    timer_start(engine->retry, engine->retry_ms);
-    engine->retry_ms = MIN(2 * engine->retry_ms, LAST_RETRY_MS);
+    timer_back_off(engine->retry, &engine->retry_ms, LAST_RETRY_MS);
     if (runtime->state == RUNTIME_DOWN)
         return;
     log_warning("%s", runtime->outage.message);

@@ -2,9 +2,9 @@
 
 #include "base/encoding.h"
 #include "base/log.h"
+#include "config/url.h"
 #include "runtime/docker/profile.h"
 
-#include <curl/curl.h>
 #include <errno.h>
 #include <unistd.h>
 
@@ -17,17 +17,12 @@ enum {
     TLS_PORT = 2376
 };
 
-static const char *keep(struct host *host, char *text)
-{
-    strlist_adopt(&host->strings, text);
-    return text;
-}
-
 static const char *certificate_file(struct host *host, const char *name)
 {
     const char *directory = profile_variable("DOCKER_CERT_PATH");
 
-    return keep(host, directory ? mem_format("%s/%s", directory, name) : profile_path(name));
+    return strlist_keep(&host->strings,
+                        directory ? mem_format("%s/%s", directory, name) : profile_path(name));
 }
 
 static bool find_certificates(struct host *host, struct error *err)
@@ -50,24 +45,14 @@ static bool find_certificates(struct host *host, struct error *err)
 
 static bool parse_tcp(struct host *host)
 {
-    CURLU *url = curl_url();
-    char *name = NULL;
-    char *port = NULL;
-    bool is_valid = curl_url_set(url, CURLUPART_URL, host->url, CURLU_NON_SUPPORT_SCHEME) == CURLUE_OK &&
-                    curl_url_get(url, CURLUPART_HOST, &name, 0) == CURLUE_OK;
+    AUTO_URL struct url url;
+    int usual_port = host->endpoint.tls ? TLS_PORT : PLAIN_PORT;
 
-    if (is_valid) {
-        const char *bare = name + (name[0] == '[');
-
-        host->endpoint.host = keep(host, mem_format("%.*s", (int)strcspn(bare, "]"), bare));
-        host->endpoint.port = host->endpoint.tls ? TLS_PORT : PLAIN_PORT;
-        if (curl_url_get(url, CURLUPART_PORT, &port, 0) == CURLUE_OK)
-            host->endpoint.port = (int)strtol(port, NULL, 10);
-    }
-    curl_free(name);
-    curl_free(port);
-    curl_url_cleanup(url);
-    return is_valid;
+    if (!url_parse(&url, host->url, CURLU_NON_SUPPORT_SCHEME) || !url.host)
+        return false;
+    host->endpoint.host = strlist_keep(&host->strings, mem_strdup(url.address));
+    host->endpoint.port = url.port < 0 ? usual_port : url.port;
+    return true;
 }
 
 /* `endpoint.tls` says what was asked for, and is dropped for a socket. */
@@ -97,7 +82,7 @@ static bool use_url(struct host *host, const char *url, struct error *err)
 static const char *context_certificate(struct host *host, const char *id, const char *name)
 {
     AUTO_FREE char *relative = mem_format("contexts/tls/%s/docker/%s", id, name);
-    const char *path = keep(host, profile_path(relative));
+    const char *path = strlist_keep(&host->strings, profile_path(relative));
 
     return access(path, F_OK) == 0 || errno != ENOENT ? path : NULL;
 }

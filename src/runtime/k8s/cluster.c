@@ -51,10 +51,8 @@ void cluster_lost(struct cluster *cluster, const struct error *cause)
     forget_policies(cluster);
     error_set(&runtime->outage, ERROR_UNAVAILABLE, "the Kubernetes API at %s is unavailable: %s",
               cluster->api.config.server, cause->message);
-    if (!timer_is_set(cluster->retry)) {
-        timer_start(cluster->retry, cluster->retry_ms);
-        cluster->retry_ms = MIN(2 * cluster->retry_ms, LAST_RETRY_MS);
-    }
+    if (!timer_is_set(cluster->retry))
+        timer_back_off(cluster->retry, &cluster->retry_ms, LAST_RETRY_MS);
     if (runtime->state == RUNTIME_DOWN)
         return;
     log_warning("%s", runtime->outage.message);

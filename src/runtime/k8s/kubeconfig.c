@@ -28,16 +28,9 @@ struct entry {
     const char *directory;
 };
 
-static const char *keep(struct kubeconfig *config, char *text)
-{
-    if (text)
-        strlist_adopt(&config->strings, text);
-    return text;
-}
-
 static const char *text_at(struct kubeconfig *config, struct slice object, const char *name)
 {
-    const char *text = keep(config, json_to_text(json_get(object, name)));
+    const char *text = strlist_keep(&config->strings, json_to_text(json_get(object, name)));
 
     return text && *text ? text : NULL;
 }
@@ -46,7 +39,8 @@ static const char *path_at(struct kubeconfig *config, struct entry entry, const 
 {
     const char *path = text_at(config, entry.json, name);
 
-    return !path || *path == '/' ? path : keep(config, mem_format("%s/%s", entry.directory, path));
+    return !path || *path == '/' ? path
+                                 : strlist_keep(&config->strings, mem_format("%s/%s", entry.directory, path));
 }
 
 static bool pem_at(struct kubeconfig *config, struct entry entry, const char *name, struct slice *pem,
@@ -57,7 +51,7 @@ static bool pem_at(struct kubeconfig *config, struct entry entry, const char *na
 
     if (encoded && !base64_decode(&decoded, slice_of(encoded)))
         return error_set(err, ERROR_INVALID, "`%s` is not base64", name);
-    *pem = slice_of(keep(config, buf_release(&decoded)));
+    *pem = slice_of(strlist_keep(&config->strings, buf_release(&decoded)));
     return true;
 }
 
@@ -95,10 +89,11 @@ static bool set_server(struct kubeconfig *config, const char *server, struct err
 
     while (path.size > 0 && path.data[path.size - 1] == '/')
         path.size--;
-    config->authority = keep(config, mem_format("%s:%d", url.host, url.port));
-    config->prefix = keep(config, mem_format("%.*s", SLICE_ARG(path)));
-    config->server = keep(config, mem_format("%s://%s%s", url.scheme, config->authority, config->prefix));
-    config->endpoint.host = keep(config, mem_strdup(url.address));
+    config->authority = strlist_keep(&config->strings, mem_format("%s:%d", url.host, url.port));
+    config->prefix = strlist_keep(&config->strings, mem_format("%.*s", SLICE_ARG(path)));
+    config->server = strlist_keep(&config->strings,
+                                  mem_format("%s://%s%s", url.scheme, config->authority, config->prefix));
+    config->endpoint.host = strlist_keep(&config->strings, mem_strdup(url.address));
     config->endpoint.port = url.port;
     config->endpoint.tls = url_is_https(&url);
     return true;
@@ -249,7 +244,7 @@ static bool read_own_account(struct kubeconfig *config, const char *host, struct
 
     config->endpoint.ca_file = ACCOUNT "ca.crt";
     config->token_file = ACCOUNT "token";
-    config->namespace = keep(config, kubeconfig_read_word(ACCOUNT "namespace", err));
+    config->namespace = strlist_keep(&config->strings, kubeconfig_read_word(ACCOUNT "namespace", err));
     return config->namespace && set_server(config, server, err);
 }
 
@@ -266,7 +261,7 @@ bool kubeconfig_load(struct kubeconfig *config, const char *path, struct error *
         return read_own_account(config, host, err);
     path = path ?: "~/.kube/config";
     if (slice_starts_with(slice_of(path), SLICE("~/")))
-        path = keep(config, mem_format("%s%s", home, path + 1));
+        path = strlist_keep(&config->strings, mem_format("%s%s", home, path + 1));
     return read_files(config, path, "", err);
 }
 
