@@ -8,7 +8,11 @@
 
 enum {
     BATCH_BYTES = 1024 * 1024,
-    LINGER_MS = 4,
+
+    /* What is unhurried waits this long for company, or until it has this much. */
+    LINGER_MS = 8,
+    COMPANY = 32,
+
     RETRY_MS = 500,
 };
 
@@ -52,9 +56,11 @@ static void make_due(struct hold *hold)
 {
     struct redis_queue *queue = redis_queue_of(hold->delivery.queue);
 
-    if (!hold->prev)
+    if (!hold->prev) {
         DL_APPEND(queue->commit.due, hold);
-    if (!hold->delivery.unhurried)
+        queue->commit.due_count++;
+    }
+    if (!hold->delivery.unhurried || queue->commit.due_count >= COMPANY)
         hurry(queue);
     else if (!timer_is_set(queue->commit.linger))
         timer_start(queue->commit.linger, LINGER_MS);
@@ -65,6 +71,7 @@ static void leave_due(struct redis_queue *queue, struct hold *hold)
     if (!hold->prev)
         return;
     DL_DELETE(queue->commit.due, hold);
+    queue->commit.due_count--;
     hold->prev = hold->next = NULL;
 }
 

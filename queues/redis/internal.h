@@ -73,6 +73,7 @@ enum {
 
 struct commit {
     struct hold *due;
+    size_t due_count;
     struct change batch[BATCH_CHANGES];
     size_t batch_size; /* 0 if no batch awaits its answer */
     int64_t batch_number;

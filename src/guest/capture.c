@@ -23,16 +23,24 @@ static void send_block(void *context, enum sentinel_event event, struct slice da
     frame_put(&capture->link->output, types[event], capture->call, data);
 }
 
-bool capture_open(struct capture *capture, uint32_t call, const struct frame_run *run, int *write_fd,
-                  struct error *err)
+bool capture_prepare(struct capture *capture, struct error *err)
 {
-    bool finds_blocks = capture->type == FRAME_STDOUT && (run->flags & RUN_FIND_BLOCKS);
     int ends[2];
 
+    if (capture->fd >= 0)
+        return true;
     if (pipe2(ends, O_CLOEXEC) < 0)
         return error_from_errno(err, "cannot make a pipe");
     fcntl(ends[0], F_SETFL, O_NONBLOCK);
     capture->fd = ends[0];
+    capture->write_fd = ends[1];
+    return true;
+}
+
+bool capture_open(struct capture *capture, uint32_t call, const struct frame_run *run, struct error *err)
+{
+    bool finds_blocks = capture->type == FRAME_STDOUT && (run->flags & RUN_FIND_BLOCKS);
+
     capture->call = call;
     capture->total = 0;
     capture->head_limit = run->max_output_bytes / 2;
@@ -41,8 +49,7 @@ bool capture_open(struct capture *capture, uint32_t call, const struct frame_run
         capture->head_limit = UINT64_MAX;
     capture->live_limit = run->flags & RUN_STREAM ? FRAME_MAX_LIVE_BYTES : 0;
     capture->blocks = (struct sentinel){.found = finds_blocks ? send_block : NULL, .context = capture};
-    *write_fd = ends[1];
-    return true;
+    return capture_prepare(capture, err);
 }
 
 static void send_piece(struct capture *capture, uint64_t offset, struct slice bytes)
@@ -121,7 +128,6 @@ static void drain(struct capture *capture)
     ioctl(capture->fd, FIONREAD, &left);
     for (; left > 0 && (count = read_piece(capture)) > 0; left -= (int)count)
         link_relieve(capture->link);
-    fs_close(&capture->fd);
 }
 
 void capture_finish(struct capture *capture)
@@ -137,4 +143,10 @@ void capture_finish(struct capture *capture)
         offset += piece.size;
     }
     buf_clear(&capture->tail);
+}
+
+void capture_close(struct capture *capture)
+{
+    fs_close(&capture->fd);
+    fs_close(&capture->write_fd);
 }

@@ -85,20 +85,18 @@ static void launch(struct keeper *keeper)
     struct call *call = &keeper->call;
     struct error *err = &keeper->fault;
     struct command command = {.yields_cpu = guest->is_init, .oom = getpid() == 1 ? &guest->oom : NULL};
-    AUTO_CLOSE int out_fd = -1;
-    AUTO_CLOSE int err_fd = -1;
 
     if (!request_complete(&keeper->request, call->run.flags, &command, err) ||
-        !capture_open(&keeper->out, call->id, &call->run, &out_fd, err) ||
-        !capture_open(&keeper->err, call->id, &call->run, &err_fd, err)) {
+        !capture_open(&keeper->out, call->id, &call->run, err) ||
+        !capture_open(&keeper->err, call->id, &call->run, err)) {
         note_start(call, false);
         return;
     }
-    command.stdio[STDOUT_FILENO] = out_fd;
-    command.stdio[STDERR_FILENO] = err_fd;
+    command.stdio[STDOUT_FILENO] = keeper->out.write_fd;
+    command.stdio[STDERR_FILENO] = keeper->err.write_fd;
     if (call->run.flags & RUN_PYTHON) {
         python_begin(&keeper->python, &keeper->request, &command, call->run.flags);
-        out_fd = err_fd = -1;
+        keeper->out.write_fd = keeper->err.write_fd = -1;
         advance_python(keeper);
     } else {
         start_clocks(keeper);
@@ -326,8 +324,8 @@ void keeper_run(const struct guest *guest, unsigned slot, struct link *link, int
         .wiper = wiper,
         .signals = signals,
         .server = server,
-        .out = {.link = link, .type = FRAME_STDOUT, .fd = -1},
-        .err = {.link = link, .type = FRAME_STDERR, .fd = -1},
+        .out = {.link = link, .type = FRAME_STDOUT, .fd = -1, .write_fd = -1},
+        .err = {.link = link, .type = FRAME_STDERR, .fd = -1, .write_fd = -1},
         .meter = meter_open(getpid() == 1),
         .flush_us = NEVER,
     };

@@ -117,6 +117,18 @@ static void answer(struct keeper *keeper)
         link_flush(keeper->link);
 }
 
+/* Does for the next call what this one needed done, while none is waiting. Only a wiped sandbox has nothing
+ * running that could meddle with it. Whatever fails here fails again for that call, which then says so. */
+static void work_ahead(struct keeper *keeper)
+{
+    struct error ignored;
+
+    link_flush(keeper->link);
+    request_prepare(&keeper->request, &ignored);
+    capture_prepare(&keeper->out, &ignored);
+    capture_prepare(&keeper->err, &ignored);
+}
+
 void keeper_finish(struct keeper *keeper)
 {
     struct call *call = &keeper->call;
@@ -132,8 +144,12 @@ void keeper_finish(struct keeper *keeper)
         return;
     if (!answers_first)
         answer(keeper);
+    capture_close(&keeper->out);
+    capture_close(&keeper->err);
     python_end(&keeper->python);
     fit = tidy(keeper, &reason) && fit;
     link_put_release(keeper->link, call->id, fit ? NULL : &reason);
+    if (fit && keeper->wiper && call->started && !(call->run.flags & RUN_BUSY))
+        work_ahead(keeper);
     call->state = CALL_NONE;
 }

@@ -83,6 +83,11 @@ static bool make_directory(struct request *request, struct error *err)
                                : open_directory(request->path, &request->directory, err);
 }
 
+bool request_prepare(struct request *request, struct error *err)
+{
+    return request->is_lasting || make_directory(request, err);
+}
+
 /* Decides from errno whose fault it is. */
 static bool fail_to_write(const char *name, struct error *err)
 {

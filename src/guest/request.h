@@ -28,6 +28,9 @@ struct request {
 /* Calls run in `workdir`, or if that is NULL in `own_path`. Both must outlive the request. */
 void request_init(struct request *request, const char *own_path, const char *workdir);
 
+/* Makes the call's own directory now, and not when it is needed. */
+bool request_prepare(struct request *request, struct error *err);
+
 /* Takes an ARG, ENV, CWD, STDIN, GLOB, FILE or FILE_DATA frame. */
 bool request_add(struct request *request, struct frame *frame, struct error *err);
 

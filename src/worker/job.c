@@ -62,7 +62,7 @@ void job_record_attempt(struct job *job)
         start(job);
     else if (job->state != JOB_AWAY)
         lanes_move(job, JOB_BEGINNING);
-    job->delivery->unhurried = !awaited && job_is_crowded(job);
+    job->delivery->unhurried = !awaited; /* a short call's reply then makes the record needless */
     job->delivery->queue->ops->begin(job->delivery, attempt, awaited);
 }
 

@@ -68,6 +68,7 @@ static void leave(struct job *job)
     if (job->state == JOB_TAKEN)
         return;
     job->worker->count[job->state]--;
+    job->source->delivering -= job->state == JOB_DELIVERING;
     if (is_waiting(job->state))
         job->worker->waiting_bytes -= job->delivery->envelope.size;
     if (!lane)
@@ -89,6 +90,7 @@ static void join(struct job *job, bool at_front)
     if (job->state == JOB_TAKEN)
         return;
     job->worker->count[job->state]++;
+    job->source->delivering += job->state == JOB_DELIVERING;
     if (is_waiting(job->state))
         job->worker->waiting_bytes += job->delivery->envelope.size;
     if (!lane)

@@ -96,6 +96,7 @@ struct source {
     struct worker *worker;
     struct queue *queue; /* NULL once closed */
     size_t held;         /* jobs taken and not yet released */
+    size_t delivering;   /* of those */
     int64_t busy_at_us;  /* when it last filled its share */
     int64_t taken_at_us; /* when it last gave a job */
     bool ready;
