@@ -33,6 +33,7 @@ from . import (
 SCENARIOS: dict[str, Callable[[Lab], Iterator[Row]]] = {
     "drain": drain.drain,
     "latency": shell.latency,
+    "paused": shell.paused,
     "rate": shell.rate,
     "quota": shell.quota,
     "tail": tail.tail,

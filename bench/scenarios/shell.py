@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from ..baselines import bare_spawn, engine_exec
-from ..lab import CORES, DEFAULT_QUOTA, NO_QUOTA, Lab
+from ..lab import CORES, DEFAULT_QUOTA, NO_QUOTA, PAUSE_MS, Lab
 from ..report import Row
 from ..timing import fastest
 
@@ -29,6 +29,29 @@ def latency(lab: Lab) -> Iterator[Row]:
         yield Row(f"{work}, p99", "ms", toolq.p99, "bare spawn", spawn.p99)
 
 
+def paused(lab: Lab) -> Iterator[Row]:
+    """One call at a time with pauses between, beside a bare spawn with the same pauses"""
+    with lab.worker(mode="clean", nano_cpus=NO_QUOTA):
+        lab.load(["--", COMMAND], OUTPUT, lab.count(500), 0, 1)
+        for pause_ms in (1, PAUSE_MS):
+            call = partial(lab.load, calls=lab.count(400), warmup=10, at_once=1, pause_ms=pause_ms)
+            timings = lab.in_turns(
+                spawn=partial(bare_spawn, lab, 400, 1, pause_ms),
+                shell=partial(call, ["--", COMMAND], OUTPUT),
+                ping=partial(call, ["--envelope", '{"tool": "ping"}'], None),
+            )
+            spawn, apart = timings["spawn"].p50, f"{pause_ms} ms apart, p50"
+            yield Row(
+                f"`shell`, `clean`, {apart}",
+                "ms",
+                timings["shell"].p50,
+                "bare spawn",
+                spawn,
+                ratio_at_most=1.5,
+            )
+            yield Row(f"`ping`, {apart}", "ms", timings["ping"].p50, "bare spawn", spawn)
+
+
 def rate(lab: Lab) -> Iterator[Row]:
     """Saturated, beside bare spawns on all cores"""
     shell = partial(lab.shell, calls=5000, warmup=3000, at_once=SATURATING, nano_cpus=NO_QUOTA)
@@ -39,7 +62,8 @@ def rate(lab: Lab) -> Iterator[Row]:
     )
     for mode in MODES:
         work = f"`shell`, `{mode}`, saturated"
-        yield Row(work, "/s", timings[mode].rate, "bare spawn", timings["spawn"].rate, ratio_at_least=0.5)
+        share = 0.65 if mode == "clean" else 0.5
+        yield Row(work, "/s", timings[mode].rate, "bare spawn", timings["spawn"].rate, ratio_at_least=share)
 
 
 def quota(lab: Lab) -> Iterator[Row]:

@@ -1,6 +1,7 @@
 #include "guest/keeper_private.h"
 
 #include "base/clock.h"
+#include "guest/echo.h"
 #include "guest/files/tool.h"
 #include "guest/fs.h"
 
@@ -176,9 +177,7 @@ static void add_to_request(struct keeper *keeper, struct frame *frame)
 {
     struct call *call = &keeper->call;
 
-    if (frame->type == FRAME_BLOCK_BEGIN || frame->type == FRAME_BLOCK_DATA || frame->type == FRAME_BLOCK_END)
-        buf_append(&keeper->link->output, frame->whole);
-    else if (!call->faulted)
+    if (!call->faulted)
         call->faulted = !request_add(&keeper->request, frame, &keeper->fault);
     call->owed += (uint32_t)frame->whole.size;
     link_put_credit(keeper->link, call->id, &call->owed);
@@ -192,6 +191,8 @@ static void handle(struct keeper *keeper, struct frame *frame)
         server_configure(keeper->server, frame, keeper->link);
         return;
     }
+    if (echo_take(keeper->link, *frame))
+        return;
     if (frame->type == FRAME_CANCEL) {
         if (frame->call == call->id)
             cancel(keeper);

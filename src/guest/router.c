@@ -1,6 +1,7 @@
 #include "guest/router_private.h"
 
 #include "base/clock.h"
+#include "guest/echo.h"
 #include "guest/fs.h"
 #include "guest/keeper.h"
 #include "guest/tree.h"
@@ -183,7 +184,7 @@ static void pass_to_keeper(struct router *router, struct frame *frame)
         server_configure(router->server, frame, router->link);
         return;
     }
-    if (inquiries_take(&router->inquiries, frame))
+    if (echo_take(router->link, *frame) || inquiries_take(&router->inquiries, frame))
         return;
 
     struct slot *slot = slot_of(router, frame->call);

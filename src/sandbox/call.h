@@ -34,6 +34,11 @@ struct call {
     struct slot *slot; /* the channel's; set from `placed` until the end */
 };
 
+static inline bool call_is_ping(const struct call *call)
+{
+    return call->run.flags & RUN_ECHO;
+}
+
 /* Sends the request, and starts the clock. */
 void call_start(struct call *call);
 

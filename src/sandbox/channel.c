@@ -32,6 +32,7 @@ struct slot {
     int64_t started_at_us;
     size_t sent_bytes; /* of the request */
     size_t credit_bytes;
+    bool is_ping;
     bool run_sent;
     bool timed_out;
     bool asleep;
@@ -95,7 +96,12 @@ static void enter(struct slot *slot, enum slot_state state, uint64_t patience_ms
 
 static void cancel(struct slot *slot)
 {
-    send_frame(slot->channel, FRAME_CANCEL, slot->id, SLICE(""));
+    static const struct frame_run end_of_ping = {.flags = RUN_ECHO};
+
+    if (!slot->is_ping)
+        send_frame(slot->channel, FRAME_CANCEL, slot->id, SLICE(""));
+    else if (!slot->run_sent)
+        send_frame(slot->channel, FRAME_RUN, slot->id, BYTES_OF(end_of_ping));
     enter(slot, SLOT_CANCELLING, KILL_PATIENCE_MS);
 }
 
@@ -152,7 +158,7 @@ static void vacate(struct slot *slot, enum slot_state state)
     if (state == SLOT_FREE)
         LL_PREPEND(channel->free_slots, slot);
     set_asleep(slot, false);
-    channel->events->vacated(channel->context);
+    channel->events->vacated(channel->context, slot->is_ping);
 }
 
 static void on_deadline(void *context)
@@ -186,6 +192,7 @@ void channel_place(struct channel *channel, struct call *call)
         .state = SLOT_HELD,
         .id = last_id + channel->slot_count,
         .call = call,
+        .is_ping = call_is_ping(call),
         .deadline = slot->deadline ? slot->deadline : timer_new(channel->loop, on_deadline, slot),
         .credit_bytes = FRAME_WINDOW_BYTES,
     };
@@ -293,7 +300,7 @@ static bool receive_while_running(struct slot *slot, struct frame frame, struct 
         return true;
     if (call) {
         /* A program that ended by itself while CANCEL was on its way was in time. */
-        slot->timed_out &= (call->outcome.exit.flags & (EXIT_CANCELLED | EXIT_UNKNOWN)) != 0;
+        slot->timed_out &= !slot->run_sent || (call->outcome.exit.flags & (EXIT_CANCELLED | EXIT_UNKNOWN));
         if (outcome_blames_sandbox(&call->outcome))
             spoil_for_others(slot->channel);
     }
@@ -458,7 +465,7 @@ struct channel *channel_open(struct loop *loop, struct runtime *runtime, const s
 {
     static const struct container_events container_events = {on_started, on_data, on_failed, on_destroyed,
                                                              on_stopped};
-    uint32_t slot_count = (uint32_t)channel_slot_count(spec, true);
+    uint32_t slot_count = (uint32_t)channel_slot_count(spec, true) + CHANNEL_MAX_PINGS;
     struct channel *channel = mem_alloc(sizeof(*channel) + slot_count * sizeof(struct slot));
 
     channel->loop = loop;

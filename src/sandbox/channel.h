@@ -4,6 +4,10 @@
 #include "runtime/runtime.h"
 #include "sandbox/call.h"
 
+enum {
+    CHANNEL_MAX_PINGS = 64 /* at once */
+};
+
 struct channel;
 
 /* The owner may call channel_close() from `failed`, but not from the others. */
@@ -11,7 +15,7 @@ struct channel_events {
     void (*ready)(void *context);
 
     /* Exactly once for each call that was placed, unless the channel fails or is closed first. */
-    void (*vacated)(void *context);
+    void (*vacated)(void *context, bool was_ping);
 
     /* A call has fallen asleep, or has woken or ended. */
     void (*dozed)(void *context, bool asleep);
@@ -42,5 +46,5 @@ int64_t channel_background_end_us(const struct channel *channel);
 /* Destroys the container. Calls that are still there end, with `reason` as their loss. */
 void channel_close(struct channel *channel, const struct error *reason);
 
-/* A call may be placed while fewer than this many are. */
+/* A call may be placed while fewer than this many are, pings aside. */
 size_t channel_slot_count(const struct spec *spec, bool for_urgent_call);

@@ -8,6 +8,7 @@ static bool prepare(struct call *call, const struct envelope *envelope, UNUSED c
     frame_put(&call->request, FRAME_BLOCK_BEGIN, 0, SLICE(""));
     frame_put(&call->request, FRAME_BLOCK_DATA, 0, envelope->arguments);
     frame_put(&call->request, FRAME_BLOCK_END, 0, SLICE(""));
+    call->run.flags |= RUN_ECHO;
     return true;
 }
 

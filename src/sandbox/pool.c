@@ -133,7 +133,7 @@ static struct sandbox *find_room(struct party *party, int64_t now_us)
     struct sandbox *sandbox;
 
     DL_FOREACH(party->sandboxes, sandbox)
-        if (sandbox->running < channel_slot_count(group->spec, party->tickets->call->is_urgent))
+        if (sandbox_has_room(sandbox, party->tickets->call))
             return sandbox;
     sandbox = group->spares;
     if (!sandbox || party_shortfall(party, now_us) == 0)

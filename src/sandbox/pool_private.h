@@ -34,7 +34,7 @@ struct sandbox {
     int64_t ready_at_us;
     int64_t assigned_at_us;
     size_t running;
-    size_t asleep;                       /* of those */
+    size_t asleep, pings;                /* of those */
     int64_t since_us;                    /* when it began to start, or was last vacated */
     struct sandbox *prev, *next;         /* among the group's spares, or the party's serving sandboxes */
     struct sandbox *all_prev, *all_next; /* among the pool's */
@@ -129,6 +129,7 @@ void party_release_if_unused(struct party *party);
 /* sandbox.c */
 void sandbox_start(struct group *group, int64_t now_us);
 void sandbox_assign(struct sandbox *spare, struct party *party);
+bool sandbox_has_room(const struct sandbox *sandbox, const struct call *call);
 void sandbox_place(struct sandbox *sandbox, struct call *call);
 
 /* Calls that are still there end, with `reason` as their loss. */

@@ -43,9 +43,17 @@ void sandbox_assign(struct sandbox *spare, struct party *party)
     become(spare, party->group->spec->mode == MODE_EPHEMERAL ? SANDBOX_RETIRING : SANDBOX_SERVING);
 }
 
+/* A ping takes no slot, but goes where one is free: a busy guest may be short of CPU. */
+bool sandbox_has_room(const struct sandbox *sandbox, const struct call *call)
+{
+    return sandbox->running - sandbox->pings < channel_slot_count(sandbox->group->spec, call->is_urgent) &&
+           (!call_is_ping(call) || sandbox->pings < CHANNEL_MAX_PINGS);
+}
+
 void sandbox_place(struct sandbox *sandbox, struct call *call)
 {
     sandbox->running++;
+    sandbox->pings += call_is_ping(call);
     channel_place(sandbox->channel, call);
 }
 
@@ -94,13 +102,14 @@ static bool gives_way(struct sandbox *sandbox, int64_t now_us)
     return true;
 }
 
-static void on_vacated(void *context)
+static void on_vacated(void *context, bool was_ping)
 {
     struct sandbox *sandbox = context;
     struct group *group = sandbox->group;
 
     group->active_at_us = sandbox->since_us = clock_now_us();
     sandbox->running--;
+    sandbox->pings -= was_ping;
     if (sandbox->state == SANDBOX_SERVING && gives_way(sandbox, sandbox->since_us))
         become(sandbox, SANDBOX_RETIRING);
     pool_changed(group->pool);

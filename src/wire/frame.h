@@ -14,8 +14,8 @@
  *
  * RUN_BACKGROUND and INQUIRY are for sessions. Each is answered by a block with a struct frame_process.
  *
- * A call begins with its first frame and holds a slot until READY. The worker never has more calls
- * than the guest has slots, and an id comes round again only after billions of calls. */
+ * A call begins with its first frame and holds a slot until READY. But for pings, the worker never has
+ * more calls than the guest has slots. An id comes round again only after billions of calls. */
 #pragma once
 
 #include "base/buf.h"
@@ -97,11 +97,12 @@ enum frame_run_flag {
     RUN_BUSY = 1 << 2,          /* calls are waiting: hold EXIT back, to go in one write with READY */
     RUN_PYTHON = 1 << 3, /* argv is an order for guest/python/call.py. A tool's answer comes as a block */
     RUN_NEW_INTERPRETER = 1 << 4, /* and the fork server must not be used */
-    RUN_FILE_TOOL = 1 << 6,       /* there is no argv, and STDIN is an order: see file_order.h */
-    RUN_BACKGROUND = 1 << 7,      /* the call ends once its program has started, and that runs on */
-    RUN_STREAM = 1 << 8,          /* someone watches the output: send it at once, and past its first half */
-    RUN_PERSIST = 1 << 9,   /* with RUN_PYTHON: use the lasting interpreter. A block says that it lives on */
-    RUN_IN_SHELL = 1 << 12, /* argv begins with the `shell`, so it is a FAULT if that is missing */
+    RUN_ECHO = 1 << 5,       /* a ping: it takes no slot, has only block frames, and is never sent CANCEL */
+    RUN_FILE_TOOL = 1 << 6,  /* there is no argv, and STDIN is an order: see file_order.h */
+    RUN_BACKGROUND = 1 << 7, /* the call ends once its program has started, and that runs on */
+    RUN_STREAM = 1 << 8,     /* someone watches the output: send it at once, and past its first half */
+    RUN_PERSIST = 1 << 9,    /* with RUN_PYTHON: use the lasting interpreter. A block says that it lives on */
+    RUN_IN_SHELL = 1 << 12,  /* argv begins with the `shell`, so it is a FAULT if that is missing */
 };
 
 struct frame_run {

@@ -61,13 +61,12 @@ void intake_update(struct worker *worker, bool open)
     /* While plenty of quick jobs wait for a sandbox, one read of many is cheaper than many reads of one. */
     size_t smallest_read = worker->count[JOB_TICKETED] > concurrency / 2 ? concurrency / 4 : 1;
 
-    /* And the next are read while the replies of the last are being stored. */
-    bool is_flowing = worker->count[JOB_TICKETED] > 0;
-
     LL_FOREACH(worker->sources, source) {
         size_t share = share_of(source, jobs, total_weight);
         size_t others = claimed - claim_of(source, share, now_us);
-        size_t leaving = is_flowing ? MIN(source->delivering, share) : 0;
+
+        /* The next are read while the replies of the last are being stored. */
+        size_t leaving = source->queue->shares ? MIN(source->delivering, share) : 0;
         size_t calls = less(MAX(share, less(jobs, others)), source->held - leaving);
 
         if (!open || bytes == 0 || (calls < smallest_read && now_us - source->taken_at_us < READ_PAUSE_US))

@@ -248,3 +248,17 @@ def test_a_waiting_job_is_answered_when_it_expires(worker, client):
     client.send_shell("sleep 100")
     soon = datetime.datetime.now(datetime.timezone.utc) + datetime.timedelta(seconds=1)
     assert client.shell("true", expires_at=soon.isoformat()).kind == "expired"
+
+
+@pytest.mark.parametrize("mode", ["clean", "warm"])
+def test_pings_of_any_size_mingle_with_programs_in_one_container(worker, client, mode):
+    worker(options={"mode": mode, "max_containers": 1, "spares": 0})
+    texts = [str(number) * (400_000 if number % 50 == 0 else 1) for number in range(200)]
+    pings = [{"tool": "ping", "arguments": {"text": text}} for text in texts]
+    hopeless = pings[100] | {"timeout_seconds": 0.000001}
+    jobs = client.send_many([*pings[:100], shell("echo hi"), hopeless, *pings[100:]])
+    *results, program, cut_short = client.results([*jobs[:100], *jobs[102:], *jobs[100:102]])
+    assert [result["result"]["text"] for result in results] == texts
+    assert program.stdout == "hi\n"
+    assert cut_short.kind == "timeout" or cut_short["result"] == hopeless["arguments"]
+    assert {result.metadata["attempt"] for result in results} == {1}
