@@ -70,6 +70,11 @@ static void on_free_slot(void *context)
     channel_place(trial->channel, &trial->call);
 }
 
+static void on_vacated(void *context, UNUSED bool was_ping)
+{
+    on_free_slot(context);
+}
+
 static void on_dozed(void *context, bool asleep)
 {
     buf_printf(((struct trial *)context)->found, "asleep %d\n", asleep);
@@ -160,7 +165,7 @@ static void converse(struct trial *trial, struct reads *reads)
 {
     static const struct channel_events events = {
         .ready = on_free_slot,
-        .vacated = on_free_slot,
+        .vacated = on_vacated,
         .dozed = on_dozed,
         .spoiled = on_spoiled,
         .failed = on_failed,
@@ -222,7 +227,7 @@ FUZZ(frames)
 
     if (!may_nest_deeply(input) && read_request(&request, take_field(&input, '\n'))) {
         frame_put(&frames, FRAME_HELLO, 0, SLICE(""));
-        guest_write(&frames, input, channel_slot_count(request.spec, true));
+        guest_write(&frames, input, channel_slot_count(request.spec, true) + CHANNEL_MAX_PINGS);
         parse_every_way(run_call, &request, buf_slice(&frames), &found);
     }
     loop_free(request.loop);
