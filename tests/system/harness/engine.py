@@ -116,7 +116,7 @@ class Engine:
         except (OSError, http.client.HTTPException):
             return False
 
-    def request(self, method, path, body=None, **query):
+    def request(self, method, path, /, body=None, **query):
         """Returns the answer, decoded if it is JSON. Raises EngineError for a status of 400 or more."""
         connection = UnixConnection(self.address)
         try:
