@@ -83,6 +83,10 @@ static ALWAYS_INLINE marks mark_before_unusual(const char *at)
 /* `at` is a plain byte. Returns a later place, which is not inside an escape. */
 static const char *skip_usual(const char *at, const char *end)
 {
+    uint64_t near = end - at >= VECTOR_BYTES ? vector_bits(json_mark_special(at)) : 0;
+
+    if (near) /* as in most keys */
+        return at + __builtin_ctzll(near);
     at = vector_skip(at, end - 1, mark_before_unusual);
     if (*at == '\\')
         return at;

@@ -27,8 +27,12 @@ static void append_escaped(struct buf *out, struct slice text)
         char *room = buf_reserve(out, JSON_WORST_GROWTH * piece.size);
         char *to = room;
 
-        for (const char *at = piece.data; (at = json_copy_plain(&to, at, end)) < end; at++)
-            to = escape(to, (unsigned char)*at);
+        for (const char *at = piece.data; at < end;) {
+            if (json_is_plain(*at))
+                at = json_copy_plain(&to, at, end);
+            else
+                to = escape(to, (unsigned char)*at++);
+        }
         buf_commit(out, (size_t)(to - room));
     }
 }

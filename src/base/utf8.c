@@ -60,18 +60,17 @@ static size_t pass_characters(struct slice text, size_t at, size_t until)
 
 size_t utf8_valid_size(struct slice text)
 {
-    if (text.size == 0)
-        return 0;
+    /* In binary data the next flaw is too near for a vector to pay. */
+    size_t size = pass_characters(text, 0, VECTOR_BYTES);
+
+    if (size < VECTOR_BYTES)
+        return size;
 
     const char *end = text.data + text.size;
-    size_t at = (size_t)(vector_skip(text.data, end, mark_not_ascii) - text.data);
+    const char *at = vector_skip(vector_skip(text.data + size, end, mark_not_ascii), end, mark_flaws);
 
-    at = pass_characters(text, at, MOST_TRAILING_BYTES);
-    if (at >= MOST_TRAILING_BYTES) {
-        at = (size_t)(vector_skip(text.data + at, end, mark_flaws) - text.data);
-        at = utf8_without_stub(slice_head(text, at)).size;
-    }
-    return pass_characters(text, at, text.size);
+    size = utf8_without_stub(slice_head(text, (size_t)(at - text.data))).size;
+    return pass_characters(text, size, text.size);
 }
 
 bool utf8_is_valid(struct slice text)
