@@ -1,6 +1,7 @@
 #include "wire/sentinel.h"
 
 #include "base/memory.h"
+#include "base/vector.h"
 
 static const struct marker {
     struct slice text;
@@ -26,6 +27,12 @@ static const struct marker *marker_at(const struct sentinel *scanner, struct sli
     return NULL;
 }
 
+/* The second byte of every marker is an underscore. */
+static ALWAYS_INLINE marks mark_openings(const char *at)
+{
+    return ((vector_at(at) == '_') | (vector_at(at) == '\n')) & (vector_at(at + 1) == '_');
+}
+
 static void pass_on(const struct sentinel *scanner, struct slice text, size_t from, size_t to)
 {
     if (scanner->in_block && from < to)
@@ -44,7 +51,7 @@ static size_t scan(struct sentinel *scanner, struct slice text, size_t count)
         const struct marker *marker = marker_at(scanner, rest);
 
         if (!marker) {
-            at++;
+            at = (size_t)(vector_skip(rest.data + 1, text.data + count - 1, mark_openings) - text.data);
             continue;
         }
         pass_on(scanner, text, passed, at);

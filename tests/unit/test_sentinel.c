@@ -39,6 +39,14 @@ TEST(a_block_is_found_among_other_output)
     assert_scan("no line end before it" BEGIN "\n1\n" END, "<1>");
 }
 
+TEST(markers_are_found_after_long_stretches)
+{
+    AUTO_FREE char *output = mem_format("%100s" BEGIN "\n%100s\n" END "%20s", "a_b\n", "c_d", "");
+    AUTO_FREE char *expected = mem_format("<%100s>", "c_d");
+
+    assert_scan(output, expected);
+}
+
 TEST(a_start_may_end_with_crlf)
 {
     assert_scan(BEGIN "\r\n1\r\n" END "\r\n", "<1\r>");
