@@ -203,10 +203,12 @@ static void read_body(struct http_connection *connection, struct slice piece)
     struct error err;
     int status = claim_room(connection, body->size + piece.size, &err);
 
-    if (status == HTTP_OK)
-        buf_append(body, piece);
-    else
+    if (status != HTTP_OK) {
         http_incoming_interrupt(connection, status, &err);
+        return;
+    }
+    buf_reserve(body, connection->request.body_bytes - body->size);
+    buf_append(body, piece);
 }
 
 static void dispatch(struct http_connection *connection)
