@@ -22,10 +22,10 @@ SIZES = [100, 1000, 10_000, 100_000, MB, 10 * MB]
 FILE_COUNTS = [1, 10, 100, 1000]
 OPTIONS = {"nano_cpus": NO_QUOTA, "max_output_bytes": 16 * MB, "spares": 0}
 SUCCESS = b'{"success":true'
-WORDS = (
+VOCABULARY = (
     "the of and request worker returned value error count buffer index timeout 404 2.718 user_id=17 "
     "result, done. (see below) /var/log/app.log café größer 東京"
-).split()
+)
 LINES = ["%s\n", "%s\n", "    %s\n", '\tprint("%s")\n', "%s ✓\n", '"%s",\n', "%s\r\n", "%s \\\n"]
 
 Envelope = dict[str, Any]
@@ -33,9 +33,9 @@ Envelope = dict[str, Any]
 
 def text(size: int, seed: int) -> str:
     """Lines of about 50 bytes, with quotes, tabs, backslashes and several scripts."""
-    chance = random.Random(seed)
+    chance, words = random.Random(seed), VOCABULARY.split()
     lines = [
-        chance.choice(LINES) % " ".join(chance.choices(WORDS, k=chance.randint(1, 12)))
+        chance.choice(LINES) % " ".join(chance.choices(words, k=chance.randint(1, 12)))
         for _ in range(min(size // 10 + 1, 5000))
     ]
     return "".join(chance.choices(lines, k=size // 30 + 10)).encode()[:size].decode(errors="ignore")
@@ -87,7 +87,9 @@ def many_files(count: int, seed: int) -> Echo:
     return returned({f"{number}.txt": f"{number}\n{content}" for number in range(count)})
 
 
-ECHOES: dict[str, Callable[[int, int], Echo]] = {
+Maker = Callable[[int, int], Echo]  # from an amount and a seed
+
+ECHOES: dict[str, Maker] = {
     "`ping`": ping,
     "`cat`": cat,
     "A text file": text_file,
@@ -174,7 +176,7 @@ def large(lab: Lab) -> Iterator[Row]:
             yield Row(work, "ms", timings["toolq"].p50, "Redis alone", timings["bare"].p50, ratio_at_most=3)
 
 
-def milliseconds(lab: Lab, target: list[str], echo: Echo) -> float:
+def milliseconds(lab: Lab, target: Sequence[str], echo: Echo) -> float:
     path = lab.toolq.directory / "envelope.json"
     path.write_bytes(echo.request)
     calls = lab.count(min(max(20 * MB // path.stat().st_size, 3 * lab.rounds), 100))
@@ -192,13 +194,14 @@ def payload_sizes(lab: Lab) -> list[int]:
 
 
 def growth(lab: Lab, url: str) -> Iterator[Row]:
-    payloads = payload_sizes(lab)
-    series = [(name, [], make, payloads, "bytes") for name, make in ECHOES.items()]
-    series.append(("`cat` over HTTP", ["--url", url], cat, payloads, "bytes"))
-    series.append(("In and out", [], many_files, FILE_COUNTS, "files"))
-    for work, target, make, amounts, unit in series:
+    def series(work: str, make: Maker, amounts: list[int], unit: str, *target: str) -> Row:
         times = [milliseconds(lab, target, make(amount, lab.seed)) for amount in amounts]
-        yield steepest_step(work, unit, amounts, times)
+        return steepest_step(work, unit, amounts, times)
+
+    for name, make in ECHOES.items():
+        yield series(name, make, payload_sizes(lab), "bytes")
+    yield series("`cat` over HTTP", cat, payload_sizes(lab), "bytes", "--url", url)
+    yield series("In and out", many_files, FILE_COUNTS, "files")
 
 
 def growth_of_redis(lab: Lab) -> Row:
