@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import shell
+from harness import shell, wait_for
 
 LOCAL = {"policy": {"rules": {"*": "local"}}, "max_envelope_bytes": 1_000_000}
 
@@ -76,3 +76,12 @@ def test_a_request_and_a_result_can_be_near_the_default_limits(worker, client):
     arguments = {"text": "x" * (15 << 20)}
     assert client.call({"tool": "ping", "arguments": arguments})["result"] == arguments
     assert client.call({"tool": "ping", "padding": "x" * (16 << 20)}).kind == "too_large"
+
+
+@pytest.mark.plain
+def test_a_large_call_comes_back_whole_and_its_memory_is_returned(worker, client):
+    w = worker({"policy": {"rules": {"*": {"name": "local", "options": {"max_output_bytes": 12_000_000}}}}})
+    text = "".join(f'\t"{number}" größer \\ 東京\r\n' for number in range(300_000))
+    before = w.memory_bytes()
+    assert client.shell("cat", stdin=text).stdout == text
+    wait_for(lambda: w.memory_bytes() - before < len(text))

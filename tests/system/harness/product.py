@@ -134,5 +134,8 @@ class Worker(Process):
     def containers(self):
         return self.engine.containers(self.label)
 
+    def memory_bytes(self, field="VmRSS"):
+        return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())[1]) * 1024
+
     def peak_memory_bytes(self):
-        return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())[1]) * 1024
+        return self.memory_bytes("VmHWM")
