@@ -79,7 +79,7 @@ int64_t json_count(struct slice value);
 
 bool json_string_is(struct slice value, const char *text);
 
-/* Appends the bytes that a string stands for. */
+/* Appends the bytes that a string stands for. Any other value, or none, stands for no bytes. */
 void json_unquote(struct buf *out, struct slice string);
 
 /* The bytes that a string stands for, in `scratch` only if it has escapes. */

@@ -128,7 +128,7 @@ bool json_next(struct json_entry *entry)
 
 struct slice json_view(struct slice string, struct buf *scratch)
 {
-    if (!slice_has(string, '\\'))
+    if (json_type(string) == JSON_STRING && !slice_has(string, '\\'))
         return inside(string);
     buf_clear(scratch);
     json_unquote(scratch, string);
@@ -248,6 +248,9 @@ static size_t unescape(char **to, struct slice text)
 
 void json_unquote(struct buf *out, struct slice string)
 {
+    if (json_type(string) != JSON_STRING)
+        return;
+
     const char *at = string.data + 1;
     const char *end = string.data + string.size - 1;
     char *room = buf_reserve(out, string.size); /* no escape is shorter than what it stands for */

@@ -47,10 +47,7 @@ static bool check_result(struct slice text, const char *expected_stdout, struct 
     if (!json_parse(text, &result, err))
         return error_wrap(err, "the result is not JSON");
     if (!json_is_true(json_get(result, "success"))) {
-        struct slice reason = json_get(result, "error");
-
-        if (json_type(reason) == JSON_STRING)
-            json_unquote(&said, reason);
+        json_unquote(&said, json_get(result, "error"));
         return error_set(err, ERROR_TOOL_ERROR, "%s", said.size ? buf_text(&said) : "no reason was given");
     }
     if (expected_stdout && !json_string_is(json_get(json_get(result, "result"), "stdout"), expected_stdout))

@@ -103,8 +103,7 @@ static void put_string(struct buf *out, struct slice value)
 {
     AUTO_BUF struct buf text = {0};
 
-    if (json_type(value) == JSON_STRING)
-        json_unquote(&text, value);
+    json_unquote(&text, value);
     utf8_append_printable(out, buf_slice(&text));
 }
 

@@ -99,8 +99,7 @@ static bool prepare_output(struct call *call, const struct envelope *envelope, U
     for (size_t i = 0; i < FRAME_STREAMS; i++)
         if (!read_offset(offsets[i], names[i].offset, &inquiry.offsets[i], err))
             return false;
-    if (filter.size > 0)
-        json_unquote(&pattern, filter);
+    json_unquote(&pattern, filter);
     if (pattern.size > MAX_FILTER_BYTES)
         return error_set(err, ERROR_TOO_LARGE, "`filter` is over %d bytes", MAX_FILTER_BYTES);
     call->run.max_output_bytes = inquiry.max_bytes;

@@ -94,6 +94,19 @@ TEST(strings_are_unquoted)
     ck_assert_ptr_null(json_to_text(parsed("\"a\\u0000\"")));
 }
 
+TEST(only_a_string_stands_for_bytes)
+{
+    static const char *const names[] = {"absent", "number", "array", "object"};
+    struct slice values = parsed("{\"number\": 123, \"array\": [\"a\"], \"object\": {\"a\\n\": 1}}");
+    AUTO_BUF struct buf bytes = {0};
+
+    for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+        json_unquote(&bytes, json_get(values, names[i]));
+        ck_assert_uint_eq(bytes.size, 0);
+        ck_assert_uint_eq(json_view(json_get(values, names[i]), &bytes).size, 0);
+    }
+}
+
 TEST(quoting_replaces_what_is_not_utf8)
 {
     AUTO_BUF struct buf out = {0};
