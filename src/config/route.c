@@ -235,7 +235,9 @@ static bool check_import(const struct rule *holder, const struct rule *matched, 
     return error_set(
         err, ERROR_FORBIDDEN, "the %s `%s` %sdoes not allow importing `%.*s`: list it in its `imports`",
         holder->is_executor ? "executor" : "rule", holder->key,
-        guard == IMPORTS_NAMED ? "is local or holds `env`, `volumes` or `container_id`, and so " : "",
+        guard == IMPORTS_NAMED
+            ? "is local or holds `env`, `volumes`, `container_id` or `service_account_token`, and so "
+            : "",
         SLICE_BRIEF(slice_of(call->import_path)));
 }
 

@@ -165,6 +165,19 @@ TEST(a_call_is_routed_alike_whatever_came_before_it)
     }
 }
 
+TEST(a_refused_import_names_a_pods_token_as_a_cause)
+{
+    AUTO_CONFIG struct config *config =
+        parsed("{'policy': {'rules': {'*': {'name': 'k8s', 'options': {'service_account_token': true}}}}}");
+    struct route route;
+    struct error err;
+
+    ck_assert(!policy_route(config->policy, &(struct envelope){.import_path = "os:system"}, &route, &err));
+    ck_assert_ptr_nonnull(strstr(err.message, "`service_account_token`"));
+    ck_assert_ptr_nonnull(strstr(err.message, "`imports`"));
+    route_free(&route);
+}
+
 static void assert_agent_name(const char *kwargs, const char *expected)
 {
     AUTO_CONFIG struct config *config = parsed("{'policy': {'rules': {'*': 'docker'}}}");
