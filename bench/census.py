@@ -28,6 +28,10 @@ def private_megabytes(pids: Iterable[int]) -> float:
     return sum(map(int, re.findall(r"RssAnon:\s*(\d+)", statuses))) * 1024 / 1e6
 
 
+def peak_megabytes(worker: Worker) -> float:
+    return float(worker.peak_memory_bytes()) / 1e6
+
+
 def descriptors(pids: Iterable[int]) -> int:
     """Only root can list a guest's."""
     as_root = ["sudo"] if os.geteuid() else []

@@ -9,12 +9,11 @@ from typing import Any
 from harness import PYTHON_IMAGE, Cluster, Namespace, restricted_pod, wait_for
 
 from ..baselines import ARGV, bare_spawn
-from ..lab import COMMAND, NO_QUOTA, OUTPUT, Lab
+from ..lab import COMMAND, NO_QUOTA, OUTPUT, PING, Lab
 from ..report import Row
 from ..timing import Timing, time_calls
 
 SHELL = ["--", COMMAND]
-PING = ["--envelope", '{"tool": "ping"}']
 RESOURCES = {"limits": {"memory": "512Mi"}}  # toolq's default, for the Jobs
 
 

@@ -13,6 +13,7 @@ from typing import Any, cast
 
 from harness import Result, shell, wait_for
 
+from ..census import peak_megabytes
 from ..lab import NO_QUOTA, Lab
 from ..report import Row
 from ..timing import Timing
@@ -177,6 +178,10 @@ def large(lab: Lab) -> Iterator[Row]:
 
 
 def milliseconds(lab: Lab, target: Sequence[str], echo: Echo) -> float:
+    """Checks one result whole, for `toolq bench` would take a truncated one for a success."""
+    client = lab.redis.client()
+    echo.check(client.call(echo.request))
+    lab.redis.db.delete(client.reply_stream)
     path = lab.toolq.directory / "envelope.json"
     path.write_bytes(echo.request)
     calls = lab.count(min(max(20 * MB // path.stat().st_size, 3 * lab.rounds), 100))
@@ -214,7 +219,7 @@ def growth_of_redis(lab: Lab) -> Row:
     return replace(steepest_step("Redis alone", "bytes", payloads, times), ratio_at_most=None)
 
 
-def peak_megabytes(lab: Lab, jobs: int) -> float:
+def peak_with_backlog(lab: Lab, jobs: int) -> float:
     """Of a worker that starts with this many calls of 1 MB queued."""
     echo, client = cat(MB, lab.seed), lab.redis.client()
     client.send_many([echo.request] * jobs)
@@ -222,7 +227,7 @@ def peak_megabytes(lab: Lab, jobs: int) -> float:
         wait_for(lambda: lab.redis.db.xlen(client.reply_stream) == jobs, 300)
         ((_, last),) = lab.redis.db.xrevrange(client.reply_stream, count=1)
         echo.check(Result(last[b"result"]))
-        return float(worker.peak_memory_bytes()) / MB
+        return peak_megabytes(worker)
 
 
 def sizes(lab: Lab) -> Iterator[Row]:
@@ -231,5 +236,5 @@ def sizes(lab: Lab) -> Iterator[Row]:
         yield from growth(lab, worker.url)
     yield growth_of_redis(lab)
     jobs = lab.count(100)
-    few, many = (peak_megabytes(lab, count) for count in (jobs, 10 * jobs))
+    few, many = (peak_with_backlog(lab, count) for count in (jobs, 10 * jobs))
     yield Row(f"Worker memory, {10 * jobs:,} MB queued", "MB", many, f"{jobs} MB", few)

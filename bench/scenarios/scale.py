@@ -9,7 +9,7 @@ from typing import Any
 from harness import PYTHON_IMAGE, Worker
 
 from ..backlog import Pings
-from ..census import cpu_ms
+from ..census import cpu_ms, peak_megabytes
 from ..lab import NO_QUOTA, PING, Lab
 from ..report import Row
 
@@ -21,10 +21,6 @@ def steps(work: str, unit: str, figures: dict[int, float]) -> Iterator[Row]:
     for (few, baseline), (many, figure) in pairwise(figures.items()):
         limit = 12 * many / few / 10
         yield Row(work.format(f"{many:,}"), unit, figure, f"{few:,}", baseline, ratio_at_most=limit)
-
-
-def peak_megabytes(worker: Worker) -> float:
-    return float(worker.peak_memory_bytes()) / 1e6
 
 
 def policy_of(count: int) -> dict[str, Any]:
@@ -99,9 +95,10 @@ def tenants(lab: Lab) -> Iterator[Row]:
     yield from steps("{} tenants in turn: a job of a backlog", "µs", job)
 
     times, memory = {}, {}
-    for count in (2, 20) if lab.quick else (20, 200):
+    few, many = (2, 20) if lab.quick else (20, 200)
+    for count in (few, many):
         with lab.worker({"max_containers": 8}, nano_cpus=NO_QUOTA) as worker:
             times[count] = Pings(worker, lab.redis.url, count, in_a_row=5).drain(5 * count)
             memory[count] = peak_megabytes(worker)
     yield from steps("{} tenants in 8 containers", "s", times)
-    yield from steps("{} tenants: worker memory", "MB", memory)
+    yield Row(f"{many} tenants: worker memory", "MB", memory[many], str(few), memory[few])

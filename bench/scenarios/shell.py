@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from ..baselines import bare_spawn, engine_exec
-from ..lab import CORES, DEFAULT_QUOTA, NO_QUOTA, PAUSE_MS, Lab
+from ..lab import COMMAND, CORES, DEFAULT_QUOTA, NO_QUOTA, OUTPUT, PAUSE_MS, PING, Lab
 from ..report import Row
 from ..timing import fastest
 
@@ -38,7 +38,7 @@ def paused(lab: Lab) -> Iterator[Row]:
             timings = lab.in_turns(
                 spawn=partial(bare_spawn, lab, 400, 1, pause_ms),
                 shell=partial(call, ["--", COMMAND], OUTPUT),
-                ping=partial(call, ["--envelope", '{"tool": "ping"}'], None),
+                ping=partial(call, PING, None),
             )
             spawn, apart = timings["spawn"].p50, f"{pause_ms} ms apart, p50"
             yield Row(
