@@ -43,11 +43,17 @@ void sandbox_assign(struct sandbox *spare, struct party *party)
     become(spare, party->group->spec->mode == MODE_EPHEMERAL ? SANDBOX_RETIRING : SANDBOX_SERVING);
 }
 
+/* The guest holds what it has yet to echo, within its memory limit. So the larger pings are, the fewer. */
+static bool takes_another_ping(const struct sandbox *sandbox, const struct call *ping)
+{
+    return sandbox->pings < CHANNEL_MAX_PINGS && sandbox->pings * ping->request.size < FRAME_WINDOW_BYTES;
+}
+
 /* A ping takes no slot, but goes where one is free: a busy guest may be short of CPU. */
 bool sandbox_has_room(const struct sandbox *sandbox, const struct call *call)
 {
     return sandbox->running - sandbox->pings < channel_slot_count(sandbox->group->spec, call->is_urgent) &&
-           (!call_is_ping(call) || sandbox->pings < CHANNEL_MAX_PINGS);
+           (!call_is_ping(call) || takes_another_ping(sandbox, call));
 }
 
 void sandbox_place(struct sandbox *sandbox, struct call *call)

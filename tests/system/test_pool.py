@@ -262,3 +262,9 @@ def test_pings_of_any_size_mingle_with_programs_in_one_container(worker, client,
     assert program.stdout == "hi\n"
     assert cut_short.kind == "timeout" or cut_short["result"] == hopeless["arguments"]
     assert {result.metadata["attempt"] for result in results} == {1}
+
+
+def test_many_large_pings_fit_in_a_small_container(worker, client):
+    worker(options={"mem_limit": "16m", "max_containers": 1, "spares": 0})
+    jobs = client.send_many([{"tool": "ping", "arguments": {"text": "x" * 500_000}}] * 64)
+    assert {(result["success"], result.metadata["attempt"]) for result in client.results(jobs)} == {(True, 1)}
