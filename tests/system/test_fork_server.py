@@ -281,8 +281,8 @@ fd = os.open("/shared", os.O_WRONLY)
 fcntl.flock(fd, fcntl.LOCK_EX)
 kept = b"x" * (200 << 20)
 """
-    for code in lock, lock + "if os.fork() == 0:\n    while True: os.pwrite(fd, b'x', 0)":
-        assert client.call(python(code)).stdout == ""
+    for ending in "", "os.dup2(fd, 0)", "if os.fork() == 0:\n    while True: os.pwrite(fd, b'x', 0)":
+        assert client.call(python(lock + ending)).stdout == ""
         with path.open() as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 

@@ -30,7 +30,7 @@ class Parker:
 
     def park(self) -> None:
         """Closes its files first, so that no lock outlasts the result. If this returns, the child exits."""
-        if self.getpid() == self.pid and self.syscall(SYS_CLOSE_RANGE, 3, -1, 0) == 0:
+        if self.getpid() == self.pid and self.syscall(SYS_CLOSE_RANGE, 0, -1, 0) == 0:
             self.prctl(PR_SET_NAME, NAME, 0, 0, 0)
             self.kill(self.pid, _signal.SIGSTOP)
 
