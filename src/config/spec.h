@@ -106,6 +106,9 @@ struct spec *spec_for_session(struct spec *pattern, const char *name);
 
 bool spec_has_workdir_on_volume(const struct spec *spec);
 
+/* Whether a volume shows this file of the worker's host, were the engine on the same one. */
+bool spec_mounts_host_path(const struct spec *spec, const char *path);
+
 /* A path up to the next colon, without slashes at its end. */
 struct slice mount_point(const char *from_target);
 

@@ -26,6 +26,21 @@ bool spec_has_workdir_on_volume(const struct spec *spec)
     return false;
 }
 
+bool spec_mounts_host_path(const struct spec *spec, const char *path)
+{
+    AUTO_FREE char *real = spec->volumes.count > 0 ? realpath(path, NULL) : NULL;
+
+    for (size_t i = 0; real && i < spec->volumes.count; i++) {
+        const char *volume = spec->volumes.items[i];
+        AUTO_FREE char *given = mem_format("%.*s", (int)strcspn(volume, ":"), volume);
+        AUTO_FREE char *source = *given == '/' ? realpath(given, NULL) : NULL;
+
+        if (source && (strcmp(source, "/") == 0 || path_is_within(real, slice_of(source))))
+            return true;
+    }
+    return false;
+}
+
 bool spec_needs_session(const struct spec *spec)
 {
     for (size_t i = 0; i < spec->volumes.count; i++)

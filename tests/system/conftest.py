@@ -153,7 +153,7 @@ def client(broker):
 @pytest.fixture
 def proxy():
     with contextlib.ExitStack() as proxies:
-        yield lambda server: proxies.enter_context(Proxy(server.address))
+        yield lambda server, path=None: proxies.enter_context(Proxy(server.address, path))
 
 
 @pytest.fixture

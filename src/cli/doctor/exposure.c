@@ -33,22 +33,6 @@ void doors_free(struct doctor *doctor)
     }
 }
 
-/* A socket can be used through a read-only mount too. */
-static bool mounts_socket(const struct spec *spec, const char *path)
-{
-    AUTO_FREE char *socket = path ? realpath(path, NULL) : NULL;
-
-    for (size_t i = 0; socket && i < spec->volumes.count; i++) {
-        const char *volume = spec->volumes.items[i];
-        AUTO_FREE char *given = mem_format("%.*s", (int)strcspn(volume, ":"), volume);
-        AUTO_FREE char *source = *given == '/' ? realpath(given, NULL) : NULL;
-
-        if (source && (strcmp(source, "/") == 0 || path_is_within(socket, slice_of(source))))
-            return true;
-    }
-    return false;
-}
-
 /* Every network leads to the engine's host, even an internal one. Only the host's own has its loopback, but
  * a broker in another container may be sharing that container's. */
 static bool leads_to(const char *network_mode, const struct door *door)
@@ -64,7 +48,8 @@ void check_exposure(struct doctor *doctor, const struct spec *spec, const char *
     bool is_exposed = false;
 
     LL_FOREACH(doctor->doors, door) {
-        bool is_mounted = mounts_socket(spec, door->unix_path);
+        /* A socket can be used through a read-only mount too. */
+        bool is_mounted = door->unix_path && spec_mounts_host_path(spec, door->unix_path);
 
         if (!is_mounted && !leads_to(network_mode, door))
             continue;

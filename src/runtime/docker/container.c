@@ -25,6 +25,7 @@ static void detach(struct docker_container *container)
 {
     stream_close(container->stream);
     container->stream = NULL;
+    shortcut_hang_up(container->shortcut);
     timer_stop(container->attach_deadline);
 }
 

@@ -25,7 +25,8 @@ static bool succeeded(struct docker_container *container, const struct http_resp
     if (container->uses_depot)
         depot_distrust(container->docker->depot);
     engine_refusal(response, ERROR_SANDBOX, &err);
-    if (shortcuts_note_refusal(&container->docker->shortcuts, err.message))
+    if (shortcuts_note_refusal(&container->docker->shortcuts, container->shortcut, response->status,
+                               err.message))
         err.kind = ERROR_UNAVAILABLE; /* so no one is blamed, and the next start does without */
     if (strstr(err.message, "invalid reference format"))
         err.kind = ERROR_IMAGE;
@@ -196,8 +197,10 @@ static void offer_shortcut(struct docker_container *container)
 
     shortcut_close(container->shortcut);
     container->shortcut = NULL;
-    if (docker->engine.host.endpoint.unix_path && !docker->engine.is_podman &&
-        container->spec->mode != MODE_EPHEMERAL)
+    if (!docker->engine.host.endpoint.unix_path || docker->engine.is_podman)
+        return;
+    shortcuts_keep_from(&docker->shortcuts, container->spec);
+    if (container->spec->mode != MODE_EPHEMERAL)
         container->shortcut =
             shortcut_open(&docker->shortcuts, docker->loop, container->name, on_shortcut_data, container);
 }

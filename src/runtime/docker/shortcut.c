@@ -1,6 +1,8 @@
 #include "runtime/docker/shortcut.h"
 
 #include "base/log.h"
+#include "net/http.h"
+#include "runtime/docker/profile.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -64,9 +66,14 @@ static void remove_dead_workers_directories(const char *parent)
 }
 
 /* Under systemd the engine does not see a service's /tmp, but does see its RUNTIME_DIRECTORY. */
+static const char *parent_directory(void)
+{
+    return profile_variable("RUNTIME_DIRECTORY") ?: profile_variable("TMPDIR") ?: "/tmp";
+}
+
 static bool make_directory(struct shortcuts *shortcuts)
 {
-    const char *parent = getenv("RUNTIME_DIRECTORY") ?: getenv("TMPDIR") ?: "/tmp";
+    const char *parent = parent_directory();
     char *path = mem_format("%s/" DIRECTORY_PREFIX "XXXXXX", parent);
 
     remove_dead_workers_directories(parent);
@@ -85,14 +92,41 @@ void shortcuts_free(struct shortcuts *shortcuts)
     shortcuts->directory = NULL;
 }
 
-bool shortcuts_note_refusal(struct shortcuts *shortcuts, const char *refusal)
+/* Once it has been removed, anyone could make another of the same name. */
+static bool has_lost_directory(const struct shortcuts *shortcuts)
 {
-    if (!strstr(refusal, DIRECTORY_PREFIX))
+    struct stat ours, named;
+
+    return shortcuts->directory &&
+           (fstat(shortcuts->lock, &ours) < 0 || lstat(shortcuts->directory, &named) < 0 ||
+            ours.st_dev != named.st_dev || ours.st_ino != named.st_ino);
+}
+
+static void give_up(struct shortcuts *shortcuts, const char *why)
+{
+    if (!shortcuts->are_given_up)
+        log_info("%s, so calls will pass through it", why);
+    shortcuts->are_given_up = true;
+}
+
+/* A policy in front of the engine may forbid bind mounts, and not say which. */
+bool shortcuts_note_refusal(struct shortcuts *shortcuts, const struct shortcut *shortcut, int status,
+                            const char *refusal)
+{
+    if (!shortcut || (status != HTTP_FORBIDDEN && !strstr(refusal, DIRECTORY_PREFIX)))
         return false;
-    if (!shortcuts->are_refused)
-        log_info("the engine cannot mount the worker's files, so calls will pass through it");
-    shortcuts->are_refused = true;
+    if (access(shortcut_path(shortcut), F_OK) == 0) /* else it was removed, and the next may do */
+        give_up(shortcuts, "the engine cannot mount the worker's files");
     return true;
+}
+
+/* What containers have mounted stays with them. */
+void shortcuts_keep_from(struct shortcuts *shortcuts, const struct spec *spec)
+{
+    if (shortcuts->are_given_up || !spec_mounts_host_path(spec, parent_directory()))
+        return;
+    give_up(shortcuts, "a rule's `volumes` would show the sockets that bypass the engine");
+    shortcuts_free(shortcuts);
 }
 
 static void release(uv_handle_t *poll)
@@ -110,7 +144,7 @@ void shortcut_forgo(struct shortcut *shortcut)
 }
 
 /* The guest is exiting, and the attach will say why. */
-static void on_hang_up(UNUSED void *context, UNUSED const struct error *err)
+static void on_guest_gone(UNUSED void *context, UNUSED const struct error *err)
 {
 }
 
@@ -140,9 +174,9 @@ static bool listen_at(struct shortcut *shortcut, const char *directory, const ch
 struct shortcut *shortcut_open(struct shortcuts *shortcuts, struct loop *loop, const char *name,
                                void (*data)(void *context, struct slice bytes), void *context)
 {
-    if (shortcuts->directory && access(shortcuts->directory, F_OK) < 0)
+    if (has_lost_directory(shortcuts))
         shortcuts_free(shortcuts);
-    if (shortcuts->are_refused || (!shortcuts->directory && !make_directory(shortcuts)))
+    if (shortcuts->are_given_up || (!shortcuts->directory && !make_directory(shortcuts)))
         return NULL;
 
     struct shortcut *shortcut = mem_alloc(sizeof(*shortcut));
@@ -150,7 +184,7 @@ struct shortcut *shortcut_open(struct shortcuts *shortcuts, struct loop *loop, c
     *shortcut = (struct shortcut){.loop = loop,
                                   .address = {.sun_family = AF_UNIX},
                                   .poll = mem_alloc(sizeof(uv_poll_t)),
-                                  .events = {.data = data, .failed = on_hang_up},
+                                  .events = {.data = data, .failed = on_guest_gone},
                                   .context = context};
     if (listen_at(shortcut, shortcuts->directory, name)) {
         shortcut->poll->data = shortcut;
@@ -187,13 +221,21 @@ struct buf *shortcut_output(struct shortcut *shortcut)
     return shortcut && shortcut->stream ? stream_output(shortcut->stream) : NULL;
 }
 
-/* The socket's file has stayed until now, for `docker cp` fails on a container whose mount has no source. */
-void shortcut_close(struct shortcut *shortcut)
+void shortcut_hang_up(struct shortcut *shortcut)
 {
     if (!shortcut)
         return;
     shortcut_forgo(shortcut);
     stream_close(shortcut->stream);
+    shortcut->stream = NULL;
+}
+
+/* The socket's file has stayed until now, for `docker cp` fails on a container whose mount has no source. */
+void shortcut_close(struct shortcut *shortcut)
+{
+    if (!shortcut)
+        return;
+    shortcut_hang_up(shortcut);
     unlink(shortcut->address.sun_path);
     if (shortcut->lent_file)
         unlink(shortcut->lent_file);

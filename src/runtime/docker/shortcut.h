@@ -6,6 +6,7 @@
  * attach, which in any case still tells of the container's end. */
 #pragma once
 
+#include "config/spec.h"
 #include "net/stream.h"
 
 #define SHORTCUT_MOUNT "/.toolq-channel"
@@ -14,7 +15,7 @@
 struct shortcuts {
     char *directory; /* private, and made when first needed */
     int lock;
-    bool are_refused;
+    bool are_given_up;
 };
 
 struct shortcut;
@@ -30,14 +31,22 @@ const char *shortcut_path(const struct shortcut *shortcut);
  * the shortcut, or NULL. */
 const char *shortcut_lend_file(struct shortcut *shortcut, struct slice content);
 
-/* As stream_output(), or NULL unless the guest has connected. This and the next two accept NULL. */
+/* As stream_output(), or NULL unless the guest has connected. This and the next three accept NULL. */
 struct buf *shortcut_output(struct shortcut *shortcut);
 
 /* Stops listening. Call it when the guest speaks on the attach, for tool code could connect in its place. */
 void shortcut_forgo(struct shortcut *shortcut);
+
+/* Makes the guest exit, as closing the attach does one that speaks there. */
+void shortcut_hang_up(struct shortcut *shortcut);
 void shortcut_close(struct shortcut *shortcut);
 
-/* Whether an engine's refusal is about a shortcut's path. If so, it is offered no more. */
-bool shortcuts_note_refusal(struct shortcuts *shortcuts, const char *refusal);
+/* Whether the engine may have refused a container for its shortcut, which can be NULL. If so, try another. */
+bool shortcuts_note_refusal(struct shortcuts *shortcuts, const struct shortcut *shortcut, int status,
+                            const char *refusal);
+
+/* Call it before any container is created. If that one would see the sockets, there are no more of them: its
+ * tool code could answer for another's guest. */
+void shortcuts_keep_from(struct shortcuts *shortcuts, const struct spec *spec);
 
 void shortcuts_free(struct shortcuts *shortcuts);

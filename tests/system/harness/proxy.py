@@ -5,15 +5,19 @@ import socket
 import struct
 import threading
 
+FORBIDDEN = b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+
 
 class Link:
     """One connection through the proxy."""
 
-    def __init__(self, near, target, silent, triggers):
+    def __init__(self, near, target, silent, triggers, forbidden):
         self.near = near
         self.far = socket.socket(socket.AF_UNIX if isinstance(target, str) else socket.AF_INET)
         self.silent = silent
         self.triggers = triggers
+        self.forbidden = forbidden
+        self.opening = b""  # the first bytes from the client
         self.drops_answers = False
         self.was_reset = False
         self.thread = threading.Thread(target=self.run, args=(target,), daemon=True)
@@ -30,6 +34,11 @@ class Link:
     def copy(self, source, sink):
         with contextlib.suppress(OSError):
             while data := source.recv(65536):
+                if source is self.near:
+                    self.opening = self.opening or data
+                    if any(text in data for text in self.forbidden):
+                        source.sendall(FORBIDDEN)
+                        self.silent = True
                 if self.triggers and self.triggers[0] in data:
                     self.triggers.pop(0)
                     self.drops_answers = True
@@ -52,16 +61,20 @@ class Link:
 
 
 class Proxy:
-    """Forwards `port` to a target: (host, port), or the path of a Unix socket."""
+    """Forwards `port`, or a Unix socket at `path`, to a target: (host, port), or the path of another."""
 
-    def __init__(self, target):
+    def __init__(self, target, path=None):
         self.target = target
         self.links = []  # one for each connection ever accepted
         self.silent = False
         self.triggers = []
         self.lock = threading.Lock()
-        self.listener = socket.create_server(("127.0.0.1", 0))
-        self.port = self.listener.getsockname()[1]
+        self.forbidden = []
+        if path:
+            self.listener = socket.create_server(str(path), family=socket.AF_UNIX)
+        else:
+            self.listener = socket.create_server(("127.0.0.1", 0))
+            self.port = self.listener.getsockname()[1]
         self.thread = threading.Thread(target=self.accept, daemon=True)
         self.thread.start()
 
@@ -78,9 +91,10 @@ class Proxy:
         with contextlib.suppress(OSError):
             while True:
                 near, _ = self.listener.accept()
-                near.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                if near.family == socket.AF_INET:
+                    near.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 with self.lock:
-                    self.links.append(Link(near, self.target, self.silent, self.triggers))
+                    self.links.append(Link(near, self.target, self.silent, self.triggers, self.forbidden))
 
     def silence(self):
         """Drops every byte, both ways, on open connections and new ones."""
@@ -98,6 +112,10 @@ class Proxy:
     def drop_answers_after(self, text):
         """The same, on the next connection to carry those bytes."""
         self.triggers.append(text)
+
+    def forbid(self, text):
+        """Answers HTTP requests that carry those bytes with 403, and does not pass the bytes on."""
+        self.forbidden.append(text)
 
     def restore(self):
         """Lets new connections work. Those that were silenced stay so, as after a firewall forgot them."""
