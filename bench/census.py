@@ -42,3 +42,9 @@ def descriptors(pids: Iterable[int]) -> int:
 def cpu_ms(pids: Iterable[int]) -> float:
     """Of their main threads."""
     return sum(int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) for pid in pids) / 1e6
+
+
+def all_threads_cpu_ms(pid: int) -> float:
+    """In steps of a clock tick."""
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) * 1000 / os.sysconf("SC_CLK_TCK")

@@ -9,6 +9,7 @@ from harness import BINARY, KafkaServer, shell
 from harness.process import Process
 
 from ..baselines import reported_timing
+from ..census import all_threads_cpu_ms
 from ..lab import COMMAND, NO_QUOTA, OUTPUT, Lab
 from ..report import Row
 from ..timing import Timing
@@ -40,16 +41,25 @@ def rate(lab: Lab) -> Iterator[Row]:
     yield Row(work, "/s", timings["kafka"].rate, "Redis", timings["redis"].rate, ratio_at_least=0.8)
 
 
+def saturate_with_pings(lab: Lab, broker_pid: int, warmup: int) -> list[float]:
+    """The rate, and the microseconds of CPU that the worker and the broker spend on a call."""
+    call, calls = ["--envelope", PING[0]], lab.count(40_000)
+    with lab.worker({"concurrency": 512}, nano_cpus=NO_QUOTA) as worker:
+        lab.load(call, None, lab.count(warmup), 0, 2048)
+        before = {pid: all_threads_cpu_ms(pid) for pid in (worker.pid, broker_pid)}
+        rate = lab.load(call, None, calls, 0, 2048).rate
+        return [rate, *((all_threads_cpu_ms(pid) - ms) * 1000 / calls for pid, ms in before.items())]
+
+
 def partition(lab: Lab) -> Iterator[Row]:
     """The most `ping` calls through one Kafka partition, beside the same through Redis"""
-
-    def saturate(side: Lab, warmup: int) -> float:
-        with side.worker({"concurrency": 512}, nano_cpus=NO_QUOTA):
-            return side.load(["--envelope", PING[0]], None, lab.count(40_000), lab.count(warmup), 2048).rate
-
     with lab.kafka() as server:
-        kafka = saturate(replace(lab, broker=server.topics(partitions=1)), warmup=100_000)  # for the JIT
-    yield Row("Kafka: `ping`, one partition, saturated", "/s", kafka, "Redis", saturate(lab, warmup=20_000))
+        side = replace(lab, broker=server.topics(partitions=1))
+        kafka = saturate_with_pings(side, server.process.pid, warmup=100_000)  # for the JIT
+    redis = saturate_with_pings(lab, lab.redis.process.pid, warmup=20_000)
+    measures = {"one partition": "/s", "the worker's CPU": "µs", "the broker's CPU": "µs"}
+    for (name, unit), figure, baseline in zip(measures.items(), kafka, redis, strict=True):
+        yield Row(f"Kafka: `ping`, saturated, {name}", unit, figure, "Redis", baseline)
 
 
 def round_trips(lab: Lab, server: KafkaServer) -> dict[str, Timing]:

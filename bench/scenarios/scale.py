@@ -89,9 +89,7 @@ def scale(lab: Lab) -> Iterator[Row]:
 def tenants(lab: Lab) -> Iterator[Row]:
     """Ten times the tenants, within `max_containers` and beyond it"""
     with lab.worker(nano_cpus=NO_QUOTA) as worker:
-        job = {
-            n: microseconds_a_job(lab, Pings(worker, lab.redis.url, n)) for n in (1, max(lab.count(20), 2))
-        }
+        job = {n: microseconds_a_job(lab, Pings(worker, lab.redis.url, n)) for n in (1, lab.count(10))}
     yield from steps("{} tenants in turn: a job of a backlog", "µs", job)
 
     times, memory = {}, {}
