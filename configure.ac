@@ -31,7 +31,7 @@ AC_SUBST([WARNING_CFLAGS])
 # A static program cannot carry the sanitizers' runtime, so the guest traps on undefined behaviour instead.
 AC_ARG_ENABLE([sanitizers], [AS_HELP_STRING([--enable-sanitizers], [build with ASan and UBSan])])
 AS_IF([test "$enable_sanitizers" = yes], [
-    SANITIZER_CFLAGS="-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer"
+    SANITIZER_CFLAGS="-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -g1"
     GUEST_SANITIZER_CFLAGS="-fsanitize=undefined -fsanitize-undefined-trap-on-error"
 ])
 AC_SUBST([SANITIZER_CFLAGS])
