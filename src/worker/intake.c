@@ -66,7 +66,7 @@ void intake_update(struct worker *worker, bool open)
         size_t others = claimed - claim_of(source, share, now_us);
 
         /* The next are read while the replies of the last are being stored. */
-        size_t leaving = source->queue->shares ? MIN(source->delivering, share) : 0;
+        size_t leaving = source->queue->shares ? MIN(source->leaving, share) : 0;
         size_t calls = less(MAX(share, less(jobs, others)), source->held - leaving);
 
         if (!open || bytes == 0 || (calls < smallest_read && now_us - source->taken_at_us < READ_PAUSE_US))

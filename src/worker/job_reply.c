@@ -40,6 +40,7 @@ void job_deliver(struct job *job, struct slice result, bool is_output, bool dead
     if (dead && job_is_with_broker(job))
         status_note_dead(job->delivery, job, result_kind(result));
     job_withdraw(job);
+    job->result_bytes = result.size;
     lanes_move(job, JOB_DELIVERING);
     if (idempotency_keep(job, result, is_output))
         return;

@@ -11,6 +11,9 @@ enum {
      * others have some seconds to take them before this worker does again. */
     ASIDE_US = 1000 * US_PER_MS,
     SHARING_US = 5000 * US_PER_MS,
+
+    /* A job no larger than this costs little to hold, and gives up its place as soon as it has a result. */
+    SMALL_JOB_BYTES = 64 * 1024,
 };
 
 struct lane *lanes_find(const struct worker *worker, const struct rule *rule)
@@ -68,7 +71,8 @@ static void leave(struct job *job)
     if (job->state == JOB_TAKEN)
         return;
     job->worker->count[job->state]--;
-    job->source->delivering -= job->state == JOB_DELIVERING;
+    job->source->leaving -= job->is_leaving;
+    job->is_leaving = false;
     if (is_waiting(job->state))
         job->worker->waiting_bytes -= job->delivery->envelope.size;
     if (!lane)
@@ -90,7 +94,9 @@ static void join(struct job *job, bool at_front)
     if (job->state == JOB_TAKEN)
         return;
     job->worker->count[job->state]++;
-    job->source->delivering += job->state == JOB_DELIVERING;
+    job->is_leaving =
+        job->state == JOB_DELIVERING && job->delivery->envelope.size + job->result_bytes <= SMALL_JOB_BYTES;
+    job->source->leaving += job->is_leaving;
     if (is_waiting(job->state))
         job->worker->waiting_bytes += job->delivery->envelope.size;
     if (!lane)

@@ -45,6 +45,8 @@ struct job {
     struct source *source;
     struct delivery *delivery;
     enum job_state state;
+    size_t result_bytes;
+    bool is_leaving; /* it is counted in its source's `leaving` */
     struct slice id;
     struct slice reply_to;
     bool is_from_stock_client; /* ai-parrot's, on Redis */
@@ -96,7 +98,7 @@ struct source {
     struct worker *worker;
     struct queue *queue; /* NULL once closed */
     size_t held;         /* jobs taken and not yet released */
-    size_t delivering;   /* of those */
+    size_t leaving;      /* of those, the small ones that are being delivered */
     int64_t busy_at_us;  /* when it last filled its share */
     int64_t taken_at_us; /* when it last gave a job */
     bool ready;

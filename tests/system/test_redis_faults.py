@@ -280,3 +280,19 @@ def test_a_unix_socket_works(worker, tmp_path_factory):
         w = worker(local(), queue={"url": f"redis+unix://{directory}/sock"})
         assert server.client().call(PING)["success"]
         assert w.stop() == 0
+
+
+@pytest.mark.parametrize(("size", "most_held"), [(10, 8), (100_000, 4)])
+def test_replies_that_cannot_be_stored_bound_what_is_taken(worker, client, redis, size, most_held):
+    w = worker(local(concurrency=4))
+    redis.db.set(client.reply_stream, "not a stream")
+    jobs = client.send_many([{"tool": "ping", "arguments": {"text": "x" * size}}] * 20)
+    w.wait_log("cannot store a reply")
+    wait_for(lambda: len(client.pending()) >= most_held)
+    redis.db.config_resetstat()
+    wait_for(
+        lambda: redis.db.info("errorstats").get("errorstat_WRONGTYPE", {}).get("count", 0) > 2 * most_held
+    )
+    assert len(client.pending()) == most_held
+    redis.db.delete(client.reply_stream)
+    assert all(result["success"] for result in client.results(jobs))
